@@ -1,0 +1,6 @@
+"""Train agents that act on partial information, and serve them over gRPC."""
+
+import os
+
+# onnxruntime reads this once, when it is first imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -1,0 +1,3 @@
+from believer.cli import main
+
+main()

@@ -1,0 +1,25 @@
+"""The `believer` command. Each command imports its half of the product only when it runs."""
+
+import sys
+
+import typer
+
+from believer.cli import evaluating, serving, training
+from believer.errors import BelieverError
+
+app = typer.Typer(
+    help="Train agents that act on partial information, and serve them over gRPC.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for commands in (training, serving, evaluating):
+    app.add_typer(commands.app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="believer")
+    except (BelieverError, OSError) as error:
+        sys.exit(f"error: {error}")

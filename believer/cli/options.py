@@ -1,0 +1,36 @@
+"""Options that several commands share."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from believer.errors import BelieverError
+
+EnvArgs = Annotated[
+    list[str] | None,
+    typer.Option("--env-arg", metavar="KEY=VALUE", help="An argument for the environment."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+_PYTHON_CONSTANTS = {"True": True, "False": False, "None": None}
+
+
+def parse_pairs(pairs: list[str] | None) -> dict[str, Any]:
+    """Read KEY=VALUE options. A value is JSON where it parses as such, and otherwise text."""
+    values = {}
+    for pair in pairs or []:
+        key, equals, text = (part.strip() for part in pair.partition("="))
+        if not key or not equals:
+            raise BelieverError(f"expected KEY=VALUE, got {pair!r}")
+        values[key] = _parse_value(text)
+    return values
+
+
+def _parse_value(text: str) -> Any:
+    for parse in (json.loads, int, float):
+        try:
+            return parse(text)
+        except ValueError:
+            continue
+    return _PYTHON_CONSTANTS.get(text, text)

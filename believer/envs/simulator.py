@@ -1,0 +1,66 @@
+"""The one view of an environment that training and evaluation use, whatever lies behind it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from believer.errors import BelieverError
+from believer.spec import Field, Interface
+
+
+class SimulatorError(BelieverError):
+    """The environment raised, died or returned something that it must not."""
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """What B lanes show at one moment. The arrays are the caller's to keep."""
+
+    observation: list[np.ndarray]  # One [B, *shape] array for each field, in the field's dtype.
+    state: list[np.ndarray]  # Likewise; empty when the state was not asked for.
+    mask: np.ndarray | None  # [B, mask_size] bool
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """The result of one action in each lane. Lanes restart by themselves."""
+
+    frame: Frame  # What to act on next.
+    first: np.ndarray  # [B] bool: `frame` begins an episode.
+    reward: np.ndarray  # [B] float64
+    terminated: np.ndarray  # [B] bool
+    truncated: np.ndarray  # [B] bool, never together with `terminated`.
+    # [B] bool: False where the action was ignored, because a vector environment spent this step on
+    # a reset. The reward is then 0 and neither ending is set.
+    counted: np.ndarray
+    final: Frame | None  # The last frame of each truncated lane, in lane order; None if none is.
+    success: np.ndarray | None  # [B] bool, read where an episode ends, if the task reports it.
+
+
+class Simulator(ABC):
+    """A batch of lanes, each playing one episode after another."""
+
+    lanes: int
+    interface: Interface
+    state: tuple[Field, ...]
+    notes: list[str]  # For the user: where the state was found, and what was left out.
+    time_limit: int | None  # Steps in the longest episode, where the environment declares it.
+
+    @abstractmethod
+    def reset(self, seed: int) -> Frame:
+        """Begin an episode in every lane. Different seeds give unrelated episodes."""
+
+    @abstractmethod
+    def step(self, actions: np.ndarray) -> Step:
+        """Take `actions`, [B, *shape] in the environment's own form."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

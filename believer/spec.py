@@ -1,0 +1,105 @@
+"""What training and deployment agree on: tensor layouts and the model file's interface.
+
+A model is one step of the agent, as a pure function over a batch of B lanes.
+
+    inputs   one per observation field   [B, *shape]        the field's dtype
+             previous_action             [B, *shape]        the action's dtype; ignored where first
+             first                       [B]                bool: this observation begins an episode
+             memory                      [B, memory_size]   float32; ignored where first
+             noise                       [B, noise_size]    float32, standard normal
+             mask                        [B, mask_size]     bool, True = allowed (masked models)
+    outputs  action                      [B, *shape]        as the environment takes it
+             next_memory                 [B, memory_size]
+             belief_mean, belief_spread  [B, code_size]     (models with a belief)
+
+The first `action_noise_size` columns of noise sample the action, and zeros there give the most
+likely one. The remaining columns, if any, sample the belief.
+"""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+FORMAT_VERSION = 1
+METADATA_KEY = "believer"  # The ONNX metadata entry that holds a ModelSpec as JSON.
+
+Kind = Literal["box", "discrete", "multi_discrete", "multi_binary"]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
+
+
+class Field(Frozen):
+    """One array of an observation, state or action: a leaf of a Gymnasium space.
+
+    `path` holds the dict keys and tuple positions that lead to it. `low` and `high` are inclusive
+    for every kind, and hold one number for all elements or one for each, in C order.
+    """
+
+    path: tuple[str | int, ...] = ()
+    kind: Kind
+    dtype: str
+    shape: tuple[int, ...]
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+    @property
+    def name(self) -> str:
+        """The name of this field as an observation input: `observation.camera.0`."""
+        return ".".join(["observation", *map(str, self.path)])
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """`low` and `high` as float64 arrays of this field's shape."""
+        return np.resize(self.low, self.shape), np.resize(self.high, self.shape)
+
+    def choices(self) -> list[int]:
+        """How many values each element can take. Not meaningful for a box."""
+        low, high = self.bounds()
+        return (high - low + 1).astype(np.int64).ravel().tolist()
+
+    def pick(self, value: Any) -> Any:
+        """This field's part of a nested value."""
+        for key in self.path:
+            value = value[key]
+        return value
+
+
+class Score(Frozen):
+    """A mean undiscounted episode return."""
+
+    mean_return: float
+    stderr: float
+    episodes: int
+
+
+class Interface(Frozen):
+    """What an agent sees and does. A mask has one entry for each choice of each action element."""
+
+    observation: tuple[Field, ...]
+    action: Field
+    masked: bool = False
+
+    @property
+    def mask_size(self) -> int:
+        return sum(self.action.choices()) if self.masked else 0
+
+
+class ModelSpec(Interface):
+    """A model file's metadata."""
+
+    format_version: int = FORMAT_VERSION
+    memory_size: int
+    noise_size: int
+    action_noise_size: int
+    code_size: int  # 0 for a model without a belief.
+    task: str
+    env_args: dict[str, Any] = {}
+    config: dict[str, Any] = {}
+    score: Score | None = None
