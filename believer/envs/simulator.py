@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from believer.envs.beliefs import ExactBelief
 from believer.errors import BelieverError
 from believer.spec import Field, Interface
 
@@ -21,6 +22,14 @@ class Frame:
     observation: list[np.ndarray]  # One [B, *shape] array for each field, in the field's dtype.
     state: list[np.ndarray]  # Likewise; empty when the state was not asked for.
     mask: np.ndarray | None  # [B, mask_size] bool
+
+    def select(self, lanes: np.ndarray) -> "Frame":
+        """A copy of some lanes, named by a boolean mask or by indices."""
+        return Frame(
+            [array[lanes] for array in self.observation],
+            [array[lanes] for array in self.state],
+            None if self.mask is None else self.mask[lanes],
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +64,14 @@ class Simulator(ABC):
     @abstractmethod
     def step(self, actions: np.ndarray) -> Step:
         """Take `actions`, [B, *shape] in the environment's own form."""
+
+    def exact_belief(self, lane: int) -> ExactBelief | None:
+        """The true distribution of a lane's current state, where the environment offers it."""
+        return None
+
+    def best_return(self) -> float | None:
+        """The highest mean return that any policy can reach, where it is known."""
+        return None
 
     @abstractmethod
     def close(self) -> None: ...

@@ -1,0 +1,86 @@
+"""Gymnasium spaces as flat lists of fields."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from believer.errors import BelieverError
+from believer.spec import Field, Kind
+
+Path = tuple[str | int, ...]
+
+_ARRAYS = "Box, Discrete, MultiDiscrete or MultiBinary"
+
+
+def fields_of(
+    space: spaces.Space, role: str, *, without: Sequence[Path] = (), path: Path = ()
+) -> tuple[Field, ...]:
+    """The leaves of a space, other than those at or below the paths in `without`."""
+    if path in without:
+        return ()
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return tuple(
+            field
+            for key, part in parts_of(space)
+            for field in fields_of(part, role, without=without, path=(*path, key))
+        )
+    field = _leaf(space, path)
+    if field is None:
+        raise BelieverError(
+            f"{label(role, path)} is a {type(space).__name__} space, which is not supported; "
+            f"use {_ARRAYS}, or a Dict or Tuple of them"
+        )
+    return (field,) if field.size else ()
+
+
+def action_field(space: spaces.Space) -> Field:
+    field = _leaf(space, ())
+    if field is None or not field.size:
+        raise BelieverError(
+            f"the action is a {type(space).__name__} space, which is not supported; "
+            f"use a {_ARRAYS} with at least one element"
+        )
+    return field
+
+
+def parts_of(space: spaces.Space) -> list[tuple[Any, spaces.Space]]:
+    """The keys and subspaces of a Dict or Tuple. Other spaces have none."""
+    if isinstance(space, spaces.Dict):
+        return list(space.spaces.items())
+    return list(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else []
+
+
+def label(role: str, path: Path) -> str:
+    return ".".join([role, *map(str, path)])
+
+
+def _leaf(space: spaces.Space, path: Path) -> Field | None:
+    kind: Kind
+    low: Any
+    high: Any
+    match space:
+        case spaces.Box():
+            kind, low, high = "box", space.low, space.high
+        case spaces.Discrete():
+            kind, low, high = "discrete", space.start, int(space.start) + int(space.n) - 1
+        case spaces.MultiDiscrete():
+            kind, low, high = "multi_discrete", space.start, space.start + (space.nvec - 1)
+        case spaces.MultiBinary():
+            kind, low, high = "multi_binary", 0, 1
+        case _:
+            return None
+    return Field(
+        path=path,
+        kind=kind,
+        dtype=np.dtype(space.dtype).name,
+        shape=space.shape or (),
+        low=_compact(low),
+        high=_compact(high),
+    )
+
+
+def _compact(bound: Any) -> tuple[float, ...]:
+    values = np.asarray(bound, np.float64).ravel()
+    return tuple((values[:1] if (values == values[:1]).all() else values).tolist())
