@@ -4,6 +4,7 @@ from believer.envs.beliefs import DiscreteBelief, GaussianBelief
 from believer.envs.opening import open_simulator
 from believer.envs.simulator import Frame, Simulator, SimulatorError, Step
 from believer.envs.tasks import TASKS, short_name
+from believer.envs.views import register_tasks
 
 __all__ = [
     "TASKS",
@@ -16,3 +17,5 @@ __all__ = [
     "open_simulator",
     "short_name",
 ]
+
+register_tasks()

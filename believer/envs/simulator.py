@@ -1,7 +1,11 @@
 """The one view of an environment that training and evaluation use, whatever lies behind it."""
 
+import traceback
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -15,6 +19,23 @@ class SimulatorError(BelieverError):
     """The environment raised, died or returned something that it must not."""
 
 
+@contextmanager
+def blaming_environment(doing: str) -> Iterator[None]:
+    """Turn what someone else's code raises into a short error that says where it arose."""
+    try:
+        yield
+    except BelieverError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        ours = Path(__file__).parents[1]
+        theirs = [frame for frame in frames if ours not in Path(frame.filename).parents]
+        where = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
+        raise SimulatorError(
+            f"the environment failed while {doing}: {type(error).__name__}: {error}{where}"
+        ) from error
+
+
 @dataclass(frozen=True, slots=True)
 class Frame:
     """What B lanes show at one moment. The arrays are the caller's to keep."""
@@ -22,6 +43,14 @@ class Frame:
     observation: list[np.ndarray]  # One [B, *shape] array for each field, in the field's dtype.
     state: list[np.ndarray]  # Likewise; empty when the state was not asked for.
     mask: np.ndarray | None  # [B, mask_size] bool
+
+    def arrays(self) -> list[np.ndarray]:
+        return [*self.observation, *self.state, *([] if self.mask is None else [self.mask])]
+
+    def assign(self, lanes: np.ndarray | slice, part: "Frame") -> None:
+        """Overwrite some lanes with a frame that holds just those."""
+        for whole, values in zip(self.arrays(), part.arrays(), strict=True):
+            whole[lanes] = values
 
     def select(self, lanes: np.ndarray) -> "Frame":
         """A copy of some lanes, named by a boolean mask or by indices."""
@@ -44,8 +73,11 @@ class Step:
     # [B] bool: False where the action was ignored, because a vector environment spent this step on
     # a reset. The reward is then 0 and neither ending is set.
     counted: np.ndarray
-    final: Frame | None  # The last frame of each truncated lane, in lane order; None if none is.
-    success: np.ndarray | None  # [B] bool, read where an episode ends, if the task reports it.
+    # The last frame of each truncated lane, in lane order; None if none is. Nothing is chosen
+    # there, so its mask allows everything.
+    final: Frame | None
+    # [B] bool, to be read where an episode ends. None if no episode that ended reported it.
+    success: np.ndarray | None
 
 
 class Simulator(ABC):
