@@ -1,0 +1,201 @@
+"""The asyncio client: the interface of `believer.deploy.agent`, with its calls awaited.
+
+async with connect_async("127.0.0.1:50051") as agent, agent.session(seed=0) as session:
+    action = await session.act(observation)
+"""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Generator
+from contextlib import suppress
+from typing import Any, Generic, Self, TypeVar, Unpack
+
+import grpc
+
+from believer.deploy.connection import (
+    CLOSE_SECONDS,
+    FAILURES,
+    STEPS_METHOD,
+    Attempts,
+    Connection,
+    ConnectOptions,
+    agent_closed,
+    choose_model,
+    parse_reply,
+)
+from believer.deploy.conversation import Conversation, open_request
+from believer.deploy.errors import ServingError
+from believer.deploy.files import read_spec
+from believer.spec import ModelSpec
+from believer.v1 import agent_pb2 as pb
+from believer.v1.agent_pb2_grpc import AgentStub
+
+Opened = TypeVar("Opened", "AsyncAgent", "AsyncSession", "AsyncVectorSession")
+
+
+class Opening(Generic[Opened]):
+    """Something being opened. Await it and close it yourself, or use it in `async with`."""
+
+    def __init__(self, opening: Coroutine[Any, Any, Opened]) -> None:
+        self._opening: Coroutine[Any, Any, Opened] = opening
+
+    def __await__(self) -> Generator[Any, None, Opened]:
+        return self._opening.__await__()
+
+    async def __aenter__(self) -> Opened:
+        self._opened: Opened = await self._opening
+        return self._opened
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._opened.close()
+
+
+def connect_async(address: str, **options: Unpack[ConnectOptions]) -> "Opening[AsyncAgent]":
+    """Like `connect`, for asyncio. Tasks may share an agent, but not a session."""
+    return Opening(AsyncAgent._connect(Connection(address, **options)))
+
+
+class AsyncAgent:
+    spec: ModelSpec
+    _model_name: str
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._channel = connection.channel(grpc.aio)
+        self._stub = AgentStub(self._channel)
+        self._steps = self._channel.stream_stream(STEPS_METHOD)
+        self._idle: list[grpc.aio.StreamStreamCall] = []
+        self._closed = False
+
+    @classmethod
+    async def _connect(cls, connection: Connection) -> Self:
+        agent = cls(connection)
+        try:
+            described = await agent._call(
+                agent._stub.Describe, pb.DescribeRequest(), connection.connect_timeout
+            )
+            model = choose_model(described, connection.model)
+            agent.spec, agent._model_name = read_spec(model.spec_json), model.name
+        except BaseException:
+            await agent.close()
+            raise
+        return agent
+
+    def session(
+        self, seed: int | None = None, *, most_likely: bool = False, belief: bool = False
+    ) -> "Opening[AsyncSession]":
+        """See `Agent.session`."""
+        request = open_request(self._model_name, 1, seed, most_likely)
+        return Opening(AsyncSession._open(self, request, belief))
+
+    def vector_session(
+        self,
+        lanes: int,
+        seed: int | None = None,
+        *,
+        most_likely: bool = False,
+        belief: bool = False,
+    ) -> "Opening[AsyncVectorSession]":
+        """See `Agent.vector_session`."""
+        request = open_request(self._model_name, lanes, seed, most_likely)
+        return Opening(AsyncVectorSession._open(self, request, belief))
+
+    async def close(self) -> None:
+        self._closed = True
+        while self._idle:
+            self._idle.pop().cancel()
+        await self._channel.close()
+
+    async def _call(self, method: Callable[..., Any], request: Any, timeout: float | None) -> Any:
+        attempts = self._connection.attempts(timeout)
+        metadata = self._connection.metadata
+        while not self._closed:
+            try:
+                return await method(request, timeout=attempts.remaining(), metadata=metadata)
+            except FAILURES as failure:
+                await asyncio.sleep(attempts.pause_after(failure))
+        raise agent_closed()
+
+    async def _step(self, request: bytes, timeout: float | None) -> pb.StepReply:
+        attempts = self._connection.attempts(timeout)
+        while not self._closed:
+            try:
+                return parse_reply(await self._exchange(request, attempts))
+            except FAILURES as failure:
+                await asyncio.sleep(attempts.pause_after(failure))
+        raise agent_closed()
+
+    async def _exchange(self, request: bytes, attempts: Attempts) -> bytes | None:
+        stream = self._idle.pop() if self._idle else self._steps(metadata=self._connection.metadata)
+        reply = None
+        try:
+            async with asyncio.timeout(attempts.remaining()):
+                # If the stream has ended, the read says why.
+                with suppress(asyncio.InvalidStateError, grpc.RpcError):
+                    await stream.write(request)
+                answer = await stream.read()
+            reply = None if answer is grpc.aio.EOF else answer
+            return reply
+        finally:
+            # An unanswered stream is never reused: its late reply would go to another step.
+            if reply is None:
+                stream.cancel()
+            else:
+                self._idle.append(stream)
+
+
+class _AwaitedSession(Conversation):
+    def __init__(self, agent: AsyncAgent, opened: pb.OpenReply, with_belief: bool) -> None:
+        super().__init__(opened, with_belief)
+        self._agent = agent
+
+    @classmethod
+    async def _open(cls, agent: AsyncAgent, request: pb.OpenRequest, with_belief: bool) -> Self:
+        return cls(agent, await agent._call(agent._stub.Open, request, None), with_belief)
+
+    async def settle(self, timeout: float | None = None) -> Any:
+        """Send the pending step again and return its action. The step counts once."""
+        return self._receive(await self._agent._step(self._unanswered(), timeout))
+
+    async def close(self) -> None:
+        """Free the session's lanes. If the server cannot be told, they expire there."""
+        if not self._closed:
+            self._closed = True
+            request = pb.CloseRequest(session_id=self.id)
+            with suppress(ServingError):
+                await self._agent._call(self._agent._stub.Close, request, CLOSE_SECONDS)
+
+
+class AsyncSession(_AwaitedSession):
+    _single = True
+
+    async def act(
+        self,
+        observation: Any,
+        *,
+        executed: Any = None,
+        mask: Any = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """See `Session.act`. Cancelling the call leaves its step pending, as a timeout does."""
+        for request in self._plan(observation, None, None, executed, mask):
+            action = self._receive(await self._agent._step(request, timeout))
+        return action
+
+
+class AsyncVectorSession(_AwaitedSession):
+    _single = False
+
+    async def act(
+        self,
+        observations: Any,
+        *,
+        first: Any = None,
+        lanes: Any = None,
+        executed: Any = None,
+        mask: Any = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """See `VectorSession.act`."""
+        for request in self._plan(observations, first, lanes, executed, mask):
+            actions = self._receive(await self._agent._step(request, timeout))
+        return actions

@@ -1,0 +1,161 @@
+"""The blocking client.
+
+A session belongs to no stream. Each step borrows an idle one from the agent, so a client holds
+as many streams as it has threads stepping at once, however many sessions it has open.
+"""
+
+import math
+import queue
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Unpack
+
+import grpc
+
+from believer.deploy.agent import Agent
+from believer.deploy.connection import (
+    CLOSE_SECONDS,
+    FAILURES,
+    STEPS_METHOD,
+    Connection,
+    ConnectOptions,
+    agent_closed,
+    choose_model,
+    parse_reply,
+)
+from believer.deploy.files import read_spec
+from believer.v1 import agent_pb2 as pb
+from believer.v1.agent_pb2_grpc import AgentStub
+
+
+def connect(address: str, **options: Unpack[ConnectOptions]) -> Agent:
+    """An agent on the server at `host:port`, or `host:port/model`. See `ConnectOptions`.
+
+    Replicas that share a store can be listed as `ip:port,ip:port`.
+    """
+    return RemoteAgent(Connection(address, **options))
+
+
+class RemoteAgent(Agent):
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._channel = connection.channel(grpc)
+        self._stub = AgentStub(self._channel)
+        self._steps = self._channel.stream_stream(STEPS_METHOD)
+        self._idle: list[_Stream] = []
+        self._watchdog = _Watchdog()
+        self._closed = False
+        try:
+            described = self._call(
+                self._stub.Describe, pb.DescribeRequest(), connection.connect_timeout
+            )
+            model = choose_model(described, connection.model)
+            self.spec, self._model_name = read_spec(model.spec_json), model.name
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._closed = True
+        while self._idle:
+            self._idle.pop().close()
+        self._watchdog.stop()
+        self._channel.close()
+
+    def _open(self, request: pb.OpenRequest) -> pb.OpenReply:
+        return self._call(self._stub.Open, request, None)
+
+    def _close(self, session_id: str) -> None:
+        self._call(self._stub.Close, pb.CloseRequest(session_id=session_id), CLOSE_SECONDS)
+
+    def _call(self, method: Callable[..., Any], request: Any, timeout: float | None) -> Any:
+        attempts = self._connection.attempts(timeout)
+        metadata = self._connection.metadata
+        while not self._closed:
+            try:
+                return method(request, timeout=attempts.remaining(), metadata=metadata)
+            except FAILURES as failure:
+                time.sleep(attempts.pause_after(failure))
+        raise agent_closed()
+
+    def _step(self, request: bytes, timeout: float | None) -> pb.StepReply:
+        attempts = self._connection.attempts(timeout)
+        while not self._closed:
+            try:
+                return parse_reply(self._exchange(request, attempts.deadline))
+            except FAILURES as failure:
+                time.sleep(attempts.pause_after(failure))
+        raise agent_closed()
+
+    def _exchange(self, request: bytes, deadline: float) -> bytes | None:
+        try:
+            stream = self._idle.pop()
+        except IndexError:
+            stream = _Stream(self._steps, self._connection.metadata)
+        reply = None
+        self._watchdog.watch(stream, deadline)
+        try:
+            stream.requests.put(request)
+            reply = next(stream.replies, None)
+            return reply
+        finally:
+            # An unanswered stream is never reused: its late reply would go to another step.
+            if self._watchdog.release(stream) and reply is not None:
+                self._idle.append(stream)
+            else:
+                stream.close()
+
+
+class _Stream:
+    def __init__(self, steps: grpc.StreamStreamMultiCallable, metadata: Any) -> None:
+        self.requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self.replies = steps(iter(self.requests.get, None), metadata=metadata)
+
+    def close(self) -> None:
+        self.replies.cancel()
+        self.requests.put(None)
+
+
+class _Watchdog:
+    """Closes streams whose reply is overdue, since gRPC's deadlines cover only whole streams.
+
+    A step wakes this thread only if its deadline is the earliest, which with a steady timeout
+    happens about once per timeout.
+    """
+
+    def __init__(self) -> None:
+        self._deadlines: dict[_Stream, float] = {}
+        self._next_check = math.inf
+        self._changed = threading.Event()
+        self._stopped = False
+        threading.Thread(target=self._run, name="believer-deadlines", daemon=True).start()
+
+    def watch(self, stream: _Stream, deadline: float) -> None:
+        self._deadlines[stream] = deadline
+        if deadline < self._next_check:
+            self._changed.set()
+
+    def release(self, stream: _Stream) -> bool:
+        """Stop watching. False if the stream's deadline got there first."""
+        return self._deadlines.pop(stream, None) is not None
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._changed.set()
+
+    def _run(self) -> None:
+        while True:
+            # In this order, a new deadline is either in the copy below or sets the event.
+            self._next_check = math.inf
+            self._changed.clear()
+            if self._stopped:
+                return
+            now, earliest = time.monotonic(), math.inf
+            for stream, deadline in self._deadlines.copy().items():
+                if deadline > now:
+                    earliest = min(earliest, deadline)
+                elif self.release(stream):
+                    stream.close()
+            self._next_check = earliest
+            self._changed.wait(min(earliest - now, 3600))

@@ -1,0 +1,57 @@
+"""Standard normal noise as a pure function of a session's seed, a lane and that lane's step.
+
+Nothing depends on what a lane is batched with, or on which replica computes it. The bits come
+from SplitMix64 (Steele, Lea and Flood, 2014), whose n-th output needs no earlier one. Changing
+anything here changes the actions of stored sessions, and needs a new `sessions.STORED_FORMAT`.
+"""
+
+from statistics import NormalDist
+
+import numpy as np
+
+
+def _word(value: int) -> np.ndarray:
+    # NumPy combines two arrays faster than an array and a Python integer.
+    return np.array(value % 2**64, np.uint64)
+
+
+_GAMMA = 0x9E3779B97F4A7C15
+_MULTIPLIERS = _word(0xBF58476D1CE4E5B9), _word(0x94D049BB133111EB)
+_SHIFTS = _word(30), _word(27), _word(31)
+
+# Each 16 bits pick one of 65,536 equally likely quantiles, which reach 4.3 standard deviations.
+_LOWER_HALF = np.array(
+    list(map(NormalDist().inv_cdf, ((np.arange(2**15) + 0.5) / 2**16).tolist())), np.float32
+)
+_QUANTILES = np.concatenate([_LOWER_HALF, -_LOWER_HALF[::-1]])
+
+
+def mix(words: np.ndarray) -> np.ndarray:
+    """SplitMix64's output function, in place."""
+    words ^= words >> _SHIFTS[0]
+    words *= _MULTIPLIERS[0]
+    words ^= words >> _SHIFTS[1]
+    words *= _MULTIPLIERS[1]
+    words ^= words >> _SHIFTS[2]
+    return words
+
+
+def lane_keys(seed: int, lanes: int) -> np.ndarray:
+    """Where each lane's noise starts. Mixing the seed first keeps nearby seeds unrelated."""
+    start = mix(np.array([seed], np.uint64))
+    return mix(start + np.arange(1, lanes + 1, dtype=np.uint64) * _word(_GAMMA))
+
+
+class Noise:
+    """Draws `size` normals for each lane and step."""
+
+    def __init__(self, size: int) -> None:
+        words = -(-size // 4)
+        self._size = size
+        self._stride = _word(words * _GAMMA)
+        self._offsets = np.arange(words, dtype=np.uint64) * _word(_GAMMA)
+
+    def __call__(self, keys: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """keys, steps: uint64 [B] -> float32 [B, size]."""
+        words = mix((keys + steps * self._stride)[:, None] + self._offsets)
+        return _QUANTILES.take(words.view(np.uint16)[:, : self._size])

@@ -1,0 +1,175 @@
+"""A model file, checked and loaded into onnxruntime."""
+
+import contextlib
+import hashlib
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from believer.deploy.errors import ModelError
+from believer.deploy.files import find_model, read_spec
+from believer.spec import METADATA_KEY, Field, ModelSpec
+
+DEVICES = ("auto", "cpu", "cuda")
+_CUDA = "CUDAExecutionProvider"
+# A step of a smaller model takes the CPU tens of microseconds, less than launching its kernels.
+_AUTO_CUDA_BYTES = 2 * 2**20
+
+Layout = dict[str, tuple[str, tuple[int, ...]]]  # name: (dtype, shape for one lane)
+
+
+class Model:
+    """One step of an agent as a pure function. Safe to call from several threads.
+
+    `device` is where it runs, "cpu" or "cuda", and `device_reason` says why.
+    """
+
+    def __init__(self, content: bytes, device: str = "cpu", threads: int = 1) -> None:
+        if device not in DEVICES:
+            raise ModelError(f"unknown device {device!r}: use one of {', '.join(DEVICES)}")
+        self.content = content
+        self.sha256 = hashlib.sha256(content).hexdigest()
+        try:
+            self._session = _open_session(content, ["CPUExecutionProvider"], threads)
+            metadata = self._session.get_modelmeta().custom_metadata_map
+        except Exception as error:  # onnxruntime's errors share no narrower base.
+            raise ModelError(f"damaged, or not an ONNX model ({brief(error)})") from None
+        self.spec = read_spec(metadata.get(METADATA_KEY))
+        self.device, self.device_reason = self._place(device, threads)
+        # An exporter may drop an input that the graph never reads.
+        self._inputs = [node.name for node in self._session.get_inputs()]
+        self._check_interface()
+
+    @classmethod
+    def read(cls, model: str | Path, device: str = "cpu", threads: int = 1) -> "Model":
+        """Load a file, or a shipped model by its short name."""
+        path = find_model(model)
+        try:
+            return cls(path.read_bytes(), device, threads)
+        except (ModelError, OSError) as error:
+            raise ModelError(f"cannot load {path}: {error}") from None
+
+    def run(self, feeds: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Every output for a batch of inputs, named as in `believer.spec`."""
+        names = list(_outputs(self.spec))
+        return dict(zip(names, self.compute(names, feeds), strict=True))
+
+    def compute(self, outputs: Sequence[str], feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
+        """The named outputs, in order."""
+        if len(feeds) != len(self._inputs):
+            feeds = {name: feeds[name] for name in self._inputs}
+        if self.device == "cuda":
+            return self.compute_bound(outputs, feeds)
+        return self._session.run(outputs, feeds)
+
+    def compute_bound(
+        self, outputs: Sequence[str], feeds: dict[str, np.ndarray]
+    ) -> list[np.ndarray]:
+        """Run with I/O binding: each input and output crosses to or from the device once."""
+        # The binding borrows these buffers, so they must outlive the run.
+        inputs = {name: np.ascontiguousarray(value) for name, value in feeds.items()}
+        binding = self._session.io_binding()
+        for name, value in inputs.items():
+            binding.bind_cpu_input(name, value)
+        for name in outputs:
+            binding.bind_output(name, self.device)
+        binding.synchronize_inputs()
+        self._session.run_with_iobinding(binding)
+        binding.synchronize_outputs()
+        return binding.copy_outputs_to_cpu()
+
+    def _place(self, device: str, threads: int) -> tuple[str, str]:
+        if device == "cpu":
+            return "cpu", "as asked"
+        if device == "auto" and len(self.content) < _AUTO_CUDA_BYTES:
+            return "cpu", "the model is too small to gain from a GPU"
+        try:
+            self._session = _open_cuda_session(self.content, threads)
+        except Exception as error:
+            reason = f"CUDA does not load: {brief(error)}"
+            if device == "auto":
+                return "cpu", reason
+            raise ModelError(
+                f"{reason}. It needs an NVIDIA GPU, its driver and the `cuda` extra; "
+                "or use --device cpu"
+            ) from None
+        return "cuda", "as asked" if device == "cuda" else "CUDA loads and the model is large"
+
+    def _check_interface(self) -> None:
+        """Run two batch sizes, so that a graph at odds with its metadata fails now."""
+        for lanes in (1, 2):
+            try:
+                results = self.run(_blank_feeds(self.spec, lanes))
+            except Exception as error:
+                raise ModelError(f"the graph does not fit its metadata ({brief(error)})") from None
+            for name, (dtype, shape) in _outputs(self.spec).items():
+                result = results[name]
+                if (result.dtype, result.shape) != (np.dtype(dtype), (lanes, *shape)):
+                    raise ModelError(
+                        f"the graph does not fit its metadata ({name} is "
+                        f"{result.dtype}{list(result.shape)}, not {dtype}{[lanes, *shape]})"
+                    )
+
+
+def lowest(field: Field, lanes: int) -> np.ndarray:
+    """A valid value of `field` for each lane."""
+    value = np.zeros(field.shape) if field.kind == "box" else field.bounds()[0]
+    return np.broadcast_to(value, (lanes, *field.shape)).astype(field.dtype)
+
+
+def brief(error: Exception) -> str:
+    """The gist of an onnxruntime error, without its source locations."""
+    text = " ".join(str(error).split())
+    text = re.sub(
+        r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ .*?\) ?(?:const )?", "", text
+    )
+    return text[:160].rstrip(". ")
+
+
+def _outputs(spec: ModelSpec) -> Layout:
+    layout: Layout = {
+        "action": (spec.action.dtype, spec.action.shape),
+        "next_memory": ("float32", (spec.memory_size,)),
+    }
+    if spec.code_size:
+        layout["belief_mean"] = layout["belief_spread"] = ("float32", (spec.code_size,))
+    return layout
+
+
+def _blank_feeds(spec: ModelSpec, lanes: int) -> dict[str, np.ndarray]:
+    feeds = {field.name: lowest(field, lanes) for field in spec.observation}
+    feeds["previous_action"] = lowest(spec.action, lanes)
+    feeds["first"] = np.ones(lanes, bool)
+    feeds["memory"] = np.zeros((lanes, spec.memory_size), np.float32)
+    feeds["noise"] = np.zeros((lanes, spec.noise_size), np.float32)
+    if spec.masked:
+        feeds["mask"] = np.ones((lanes, spec.mask_size), bool)
+    return feeds
+
+
+def _open_session(content: bytes, providers: list, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    # Idle threads would otherwise spin, taking the cores that the network threads need.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.log_severity_level = 4  # Failures reach the caller as exceptions.
+    return onnxruntime.InferenceSession(content, options, providers, enable_fallback=0)
+
+
+def _open_cuda_session(content: bytes, threads: int) -> onnxruntime.InferenceSession:
+    if _CUDA not in onnxruntime.get_available_providers():
+        raise RuntimeError("this build of onnxruntime has no CUDA provider")
+    with contextlib.redirect_stdout(io.StringIO()):  # It prints advice for each missing library.
+        onnxruntime.preload_dlls()
+    # TF32 keeps 10 bits of mantissa, which would make a GPU's actions differ from a CPU's.
+    providers = [(_CUDA, {"use_tf32": 0}), "CPUExecutionProvider"]
+    onnxruntime.set_default_logger_severity(4)
+    session = _open_session(content, providers, threads)
+    # onnxruntime lists CUDA as available even where it cannot load, and then uses the CPU.
+    if _CUDA not in session.get_providers():
+        raise RuntimeError("onnxruntime could not load the CUDA and cuDNN libraries")
+    return session

@@ -1,0 +1,1 @@
+"""The gRPC server behind `believer serve`. Start at `lifecycle.serve`."""

@@ -1,0 +1,146 @@
+"""Gathers the steps of all streams into batches, without ever waiting for one to fill.
+
+A batch is whatever arrived while the last one ran, so it grows with the load.
+"""
+
+import asyncio
+import logging
+import time
+from weakref import WeakKeyDictionary
+
+from believer.deploy.engine import Engine
+from believer.deploy.errors import Overloaded, ServingError
+from believer.deploy.server.config import Limits
+from believer.deploy.server.metrics import Metrics
+from believer.deploy.server.store import Store
+from believer.deploy.sessions import Step
+from believer.v1 import agent_pb2 as pb
+
+log = logging.getLogger("believer.serve")
+
+Outcome = bytes | ServingError  # A serialised reply, or a refusal.
+
+# A longer run goes to a thread, so that health checks and new messages are not kept waiting.
+# For a shorter one, the hand-over would cost more than it saves.
+_INLINE_SECONDS = 0.005
+
+
+class Batcher:
+    def __init__(self, store: Store, limits: Limits, metrics: Metrics) -> None:
+        self._store = store
+        self._metrics = metrics
+        self._max_waiting_bytes = limits.max_waiting_mb * 2**20
+        self._waiting: list[tuple[pb.StepRequest, asyncio.Future[Outcome]]] = []
+        self._waiting_bytes = 0
+        self._worker: asyncio.Task[None] | None = None
+        self._sole_session = ""
+        self._lane_seconds: WeakKeyDictionary[Engine, float] = WeakKeyDictionary()
+        self._loop = asyncio.get_running_loop()
+        self.running = 0  # Batches begun and not yet answered.
+        self.last_active = 0.0  # By `time.perf_counter`.
+
+    async def step(self, request: pb.StepRequest, size: int) -> Outcome:
+        session_id = request.session_id
+        if session_id == self._sole_session and not (self._worker or self.running):
+            # Nobody else has stepped since this session last did, so there is no batch to join.
+            return (await self._answer([request]))[0]
+        if self._waiting and self._waiting_bytes + size > self._max_waiting_bytes:
+            return Overloaded("too many steps are waiting: try again shortly")
+        outcome = self._loop.create_future()
+        self._waiting.append((request, outcome))
+        self._waiting_bytes += size
+        if self._worker is None:
+            self._worker = self._loop.create_task(self._work())
+        return await outcome
+
+    async def _work(self) -> None:
+        """Its own task, so that a cancelled stream cannot take its batch down with it."""
+        while self._waiting:
+            batch, self._waiting, self._waiting_bytes = self._waiting, [], 0
+            self._sole_session = batch[0][0].session_id if len(batch) == 1 else ""
+            outcomes = await self._answer([request for request, _ in batch])
+            for (_, future), outcome in zip(batch, outcomes, strict=True):
+                if not future.cancelled():
+                    future.set_result(outcome)
+        self._worker = None
+
+    async def _answer(self, requests: list[pb.StepRequest]) -> list[Outcome]:
+        started = time.perf_counter()
+        self.running += 1
+        try:
+            outcomes, lanes = await self._take(requests)
+        except ServingError as error:
+            outcomes, lanes = [error] * len(requests), 0
+        except Exception:
+            log.exception("a batch failed")
+            outcomes, lanes = (
+                [ServingError("internal error: see the server's log")] * len(requests),
+                0,
+            )
+        finally:
+            self.running -= 1
+        self.last_active = time.perf_counter()
+        # The replies go out first.
+        self._loop.call_soon(self._record, len(requests), lanes, self.last_active - started)
+        return outcomes
+
+    async def _take(self, requests: list[pb.StepRequest]) -> tuple[list[Outcome], int]:
+        """Each request's outcome, and how many lanes advanced."""
+        sessions = await self._store.fetch([request.session_id for request in requests])
+        verdicts: list[Step | Outcome] = []
+        by_engine: dict[Engine, list[Step]] = {}
+        for request, session in zip(requests, sessions, strict=True):
+            if isinstance(session, ServingError):
+                verdicts.append(session)
+                continue
+            try:
+                verdict = session.consider(request)
+            except ServingError as error:
+                verdicts.append(error.with_traceback(None))
+                continue
+            verdicts.append(verdict)
+            if isinstance(verdict, Step):
+                by_engine.setdefault(session.engine, []).append(verdict)
+            else:
+                self._metrics.repeats.inc()
+
+        for engine, steps in by_engine.items():
+            await self._run(engine, steps)
+        computed = [step for step in verdicts if isinstance(step, Step) and step.error is None]
+        applied = iter(await self._store.commit(computed) if computed else ())
+
+        outcomes: list[Outcome] = []
+        lanes = 0
+        for request, step in zip(requests, verdicts, strict=True):
+            if not isinstance(step, Step):
+                outcomes.append(step)
+            elif step.error:
+                outcomes.append(step.error)
+            elif next(applied):
+                outcomes.append(step.reply)
+                lanes += step.count
+            else:
+                # Another stream or replica took this step first. A second look finds its reply
+                # if it was the same request, and an error if not.
+                (outcome,), more = await self._take([request])
+                outcomes.append(outcome)
+                lanes += more
+        return outcomes, lanes
+
+    async def _run(self, engine: Engine, steps: list[Step]) -> None:
+        lanes = sum([step.count for step in steps])
+        if lanes * self._lane_seconds.get(engine, _INLINE_SECONDS) < _INLINE_SECONDS:
+            self._lane_seconds[engine] = _timed_run(engine, steps) / lanes
+        else:
+            self._lane_seconds[engine] = await asyncio.to_thread(_timed_run, engine, steps) / lanes
+
+    def _record(self, steps: int, lanes: int, seconds: float) -> None:
+        self._metrics.batch_steps.observe(steps)
+        self._metrics.batch_seconds.observe(seconds)
+        self._metrics.lane_steps.inc(lanes)
+
+
+def _timed_run(engine: Engine, steps: list[Step]) -> float:
+    started = time.perf_counter()
+    engine.run(steps)
+    return time.perf_counter() - started

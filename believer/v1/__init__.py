@@ -1,0 +1,1 @@
+"""The `believer.v1` protocol, generated from protos/believer/v1/agent.proto."""
