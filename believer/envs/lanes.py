@@ -96,7 +96,7 @@ class EnvLanes(Adapter):
                 env.close()
 
     def _copy(self, observation: Any, info: Any, read_state: Any, values: list[Any]) -> None:
-        state = read_state(observation, info) if read_state else None
+        state: Any = read_state(observation, info) if read_state else None
         for column, hidden, path in self._places:
             value = state if hidden else observation
             try:

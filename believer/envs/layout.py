@@ -3,7 +3,7 @@
 import copy
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -192,18 +192,19 @@ def _trial(
     """Play at random. Give the states met, and a step's median time by the clock and the CPU."""
     vector = isinstance(env, VectorEnv)
     lanes = env.num_envs if vector else 1
-    split: Callable[[Any], list[Any]] = (
-        (lambda value: [lane_of(value, i) for i in range(lanes)]) if vector else lambda v: [v]
-    )
+
+    def one(value: Any, lane: int) -> Any:
+        return lane_of(value, lane, lanes) if vector else value
+
     rng = np.random.default_rng(0)
     observation, info = start
     samples, times, mask = [], [], None
     for _ in range(_TRIAL_STEPS):
         if read_state is not None:
-            samples.append(copy.deepcopy(split(read_state(observation, info))[0]))
+            samples.append(copy.deepcopy(one(read_state(observation, info), 0)))
         if read_mask is not None:
-            masks = split(read_mask(observation, info))
-            mask = Masks(action).conform([flatten_mask(one) for one in masks])
+            masks = read_mask(observation, info)
+            mask = Masks(action).conform([flatten_mask(one(masks, i)) for i in range(lanes)])
         actions = random_actions(action, lanes, mask, rng)
         began = time.perf_counter(), time.process_time()
         result = env.step(actions if vector else as_given(actions, action)[0])

@@ -28,7 +28,9 @@ def make_environment(
 ) -> AnyEnv:
     """Make the task's environment. Given `lanes`, a vector environment is preferred."""
     source = _resolve(task) if isinstance(task, str) else task
-    offered = {"num_envs": lanes or 1} | ({"render_mode": "rgb_array"} if render else {})
+    offered: dict[str, Any] = {"num_envs": lanes or 1}
+    if render:
+        offered["render_mode"] = "rgb_array"
     with blaming_environment("being made"):
         if callable(source):
             accepted = inspect.signature(source).parameters
@@ -37,7 +39,8 @@ def make_environment(
             env = gymnasium.make_vec(source, **offered | env_args)
         else:
             del offered["num_envs"]
-            env = gymnasium.make(source, **{"disable_env_checker": True} | offered | env_args)
+            offered["disable_env_checker"] = True
+            env = gymnasium.make(source, **offered | env_args)
     if not isinstance(env, AnyEnv):
         raise BelieverError(
             f"the task returned a {type(env).__module__}.{type(env).__name__}; "

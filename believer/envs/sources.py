@@ -10,6 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWra
 
 from believer.envs.full_grid import FullGrid
 from believer.envs.naming import AnyEnv
+from believer.envs.simulator import SimulatorError
 from believer.errors import BelieverError
 
 # From an observation and its info to the value. None means that it is missing.
@@ -86,7 +87,7 @@ def attribute(env: AnyEnv, name: str) -> Callable[[], Any] | None:
 def constant(env: AnyEnv, name: str) -> Any:
     """An attribute that all lanes share, or None."""
     get = attribute(env, name)
-    value = None if get is None else get()
+    value: Any = None if get is None else get()
     return value[0] if isinstance(env, VectorEnv) and is_per_lane(value) else value
 
 
@@ -95,15 +96,26 @@ def is_per_lane(value: Any) -> bool:
     return isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype == object)
 
 
-def lane_of(value: Any, lane: int) -> Any:
+def lane_of(value: Any, lane: int, lanes: int) -> Any:
     """One lane's part of a vector environment's observation, state or info."""
     if isinstance(value, Mapping):
         # Beside each key of an info, Gymnasium puts `_key` to say which lanes have it.
         return {
-            key: lane_of(part, lane)
+            key: lane_of(part, lane, lanes)
             for key, part in value.items()
             if not (str(key).startswith("_") and key[1:] in value)
         }
     if isinstance(value, tuple):
-        return tuple(lane_of(part, lane) for part in value)
-    return None if value is None else value[lane]
+        return tuple(lane_of(part, lane, lanes) for part in value)
+    return None if value is None else by_lane(value, lanes)[lane]
+
+
+def by_lane(value: Any, lanes: int) -> Any:
+    """The value itself, once it is known to have one entry for each lane."""
+    shape = (len(value),) if isinstance(value, list) else tuple(np.shape(value))
+    if shape[:1] != (lanes,):
+        raise SimulatorError(
+            f"a vector environment of {lanes} lanes returned a value of shape {shape}; "
+            "its first axis must be the lane"
+        )
+    return value

@@ -56,6 +56,19 @@ def label(role: str, path: Path) -> str:
     return ".".join([role, *map(str, path)])
 
 
+def describe(field: Field) -> str:
+    kind = field.kind.title().replace("_", "")
+    span = f"from {min(field.low):g} to {max(field.high):g}"
+    return f"a {kind} of shape {field.shape} {span}"
+
+
+def interchangeable(one: Field, other: Field, *, strict: bool = False) -> bool:
+    """Whether values of one field can stand for the other's. A box's bounds count if `strict`."""
+    if (one.kind, one.shape) != (other.kind, other.shape):
+        return False
+    return (one.kind == "box" and not strict) or np.allclose(one.bounds(), other.bounds())
+
+
 def _leaf(space: spaces.Space, path: Path) -> Field | None:
     kind: Kind
     low: Any

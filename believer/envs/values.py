@@ -20,8 +20,9 @@ class Column:
     used as an index.
     """
 
-    def __init__(self, field: Field, role: str) -> None:
+    def __init__(self, field: Field, role: str, owner: str = "the environment's") -> None:
         self.field = field
+        self._owner = owner
         self.name = label(role, field.path)
         self._dtype = np.dtype(field.dtype)
         self._bounds = None if field.kind == "box" else field.bounds()
@@ -61,7 +62,7 @@ class Column:
         return np.array(rows).reshape(-1, *self.field.shape)
 
     def _fault(self, problem: str) -> SimulatorError:
-        return SimulatorError(f"the environment's {self.name} {problem}")
+        return SimulatorError(f"{self._owner} {self.name} {problem}")
 
 
 class Masks:

@@ -10,7 +10,7 @@ from believer.envs.adapter import Adapter, lane_seeds
 from believer.envs.beliefs import ExactBelief
 from believer.envs.layout import Layout
 from believer.envs.simulator import Frame, SimulatorError, Step, blaming_environment
-from believer.envs.sources import Source, attribute, from_info, is_per_lane, lane_of
+from believer.envs.sources import Source, attribute, by_lane, from_info, is_per_lane, lane_of
 from believer.envs.spaces import Path
 from believer.envs.values import flatten_mask
 
@@ -135,7 +135,9 @@ class VectorLanes(Adapter):
         present = _covers(info, self._layout.mask_source, lanes)
         masks = self._read_mask(observation, info) if present else None
         if masks is None or isinstance(masks, tuple):
-            return [flatten_mask(lane_of(masks, lane)) for lane in np.flatnonzero(lanes)]
+            return [
+                flatten_mask(lane_of(masks, i, self.lanes)) for i in np.flatnonzero(lanes).tolist()
+            ]
         return _gather(masks, (), lanes)
 
 
@@ -158,12 +160,7 @@ def _gather(value: Any, path: Path, lanes: np.ndarray) -> Any:
         part = value.get(path[0]) if isinstance(value, Mapping) else value[path[0]]
         return _gather(part, path[1:], lanes)
     array = np.stack(value, axis=1) if isinstance(value, tuple) else np.asarray(value)
-    if array.shape[:1] != lanes.shape:
-        raise SimulatorError(
-            f"a vector environment of {len(lanes)} lanes returned an array of shape {array.shape}; "
-            "its first axis must be the lane"
-        )
-    return array[lanes]
+    return by_lane(array, len(lanes))[lanes]
 
 
 def _success(info: Any, ended: np.ndarray) -> np.ndarray | None:

@@ -40,13 +40,11 @@ class TaskEnv(gymnasium.Env):
         super().reset(seed=seed)
         self.task.rng = self.np_random
         self.task.restart(np.arange(1))
-        return self.task.observe()[0], {"state": self.task.state()[0]}
+        return self.task.observe()[0], self._info(terminated=False)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         reward, terminated, truncated = self.task.step(_checked(self.task, [action]))
-        info = {"state": self.task.state()[0]}
-        if self.task.wins_by_ending:
-            info["is_success"] = terminated.item()
+        info = self._info(terminated.item())
         return self.task.observe()[0], reward.item(), terminated.item(), truncated.item(), info
 
     def exact_belief(self) -> ExactBelief | None:
@@ -54,6 +52,11 @@ class TaskEnv(gymnasium.Env):
 
     def render(self) -> Any:
         return _picture(self.task, 0) if self.render_mode else None
+
+    def _info(self, terminated: bool) -> dict[str, Any]:
+        # Reset gives the same keys as step, which Minari needs in order to record them.
+        success = {"is_success": terminated} if self.task.wins_by_ending else {}
+        return {"state": self.task.state()[0]} | success
 
 
 class TaskVectorEnv(VectorEnv):

@@ -34,7 +34,7 @@ class Task(ABC):
     action_space: spaces.Space
     time_limit: int
 
-    def __init__(self, lanes: int, **args: Any) -> None:
+    def __init__(self, lanes: int, /, **args: Any) -> None:
         self.lanes = lanes
         self.args: Any = self._validate(args)
         self.rng = np.random.default_rng()

@@ -1,0 +1,75 @@
+"""Playing whole episodes with any policy, and scoring them without bias."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from believer.envs.simulator import Frame, Simulator
+
+# From a frame, and which of its lanes begin an episode, to the actions.
+Policy = Callable[[Frame, np.ndarray], np.ndarray]
+
+STEP_CAP = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Outcomes:
+    """One entry for each episode."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    successes: np.ndarray | None  # None if the task does not report success.
+    cut: np.ndarray  # The episode had not ended after `max_steps`.
+    max_steps: int
+
+    @property
+    def stderr(self) -> float:
+        """The standard error of the mean return; 0 for a single episode."""
+        count = len(self.returns)
+        return float(self.returns.std(ddof=1) / np.sqrt(count)) if count > 1 else 0.0
+
+
+def play(
+    simulator: Simulator, policy: Policy, episodes: int, seed: int, max_steps: int | None = None
+) -> Outcomes:
+    """Play exactly `episodes` episodes.
+
+    Each lane's share is fixed beforehand, since taking the first to finish would favour short
+    ones. An episode is cut after `max_steps`: by default `STEP_CAP`, or the task's own limit if
+    that is longer.
+    """
+    cap = max_steps or max(simulator.time_limit or 0, STEP_CAP)
+    lanes = simulator.lanes
+    returns, lengths = np.zeros(episodes), np.zeros(episodes, np.int64)
+    successes, cut = np.zeros(episodes, bool), np.zeros(episodes, bool)
+    reports_success = False
+    episode = np.arange(lanes)  # Lane i plays episodes i, i + lanes, i + 2 lanes and so on.
+
+    # One lane cannot be reset alone, so a lane that was cut waits for the next round.
+    for round_number in itertools.count():
+        playing = episode < episodes
+        if not playing.any():
+            break
+        frame = simulator.reset(int(np.random.default_rng([seed, round_number]).integers(2**31)))
+        first = np.ones(lanes, bool)
+        total, length = np.zeros(lanes), np.zeros(lanes, np.int64)
+        while playing.any():
+            step = simulator.step(policy(frame, first))
+            frame, first = step.frame, step.first
+            total += step.reward
+            length += step.counted
+            ended = step.terminated | step.truncated
+            (done,) = (playing & (ended | (length >= cap))).nonzero()
+            if not len(done):
+                continue
+            slot = episode[done]
+            returns[slot], lengths[slot], cut[slot] = total[done], length[done], ~ended[done]
+            if step.success is not None:
+                reports_success = True
+                successes[slot] = step.success[done] & ended[done]
+            total[done] = length[done] = 0
+            episode[done] += lanes
+            playing[done] = ended[done] & (episode[done] < episodes)
+    return Outcomes(returns, lengths, successes if reports_success else None, cut, cap)
