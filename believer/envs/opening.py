@@ -20,7 +20,7 @@ from believer.envs.workers import CAN_FORK, WorkerLanes
 from believer.errors import BelieverError
 
 # A worker must take at least this much of a step off the others to repay waking it.
-_WORTH_A_WORKER_SECONDS = 400e-6
+_WORTH_A_WORKER_SECONDS = 750e-6
 _MOST_WAITING_WORKERS = 16
 
 

@@ -38,6 +38,8 @@ class EscapeRoom(Task):
         self.portal = np.zeros(self.lanes, complex)
         self.statues = np.zeros((self.lanes, 4), complex)
         self.pointing = np.zeros((self.lanes, 4))
+        # Kept, since mapping fresh memory at each step would cost more than drawing in it.
+        self._scratch = np.zeros((2, self.lanes, VIEW, VIEW), np.uint8)
 
     def _restart(self, lanes: np.ndarray) -> None:
         places = self.rng.random((len(lanes), 12)).view(complex) * ROOM
@@ -82,10 +84,9 @@ class EscapeRoom(Task):
         (lanes,) = (furthest + view_reach > ROOM / 2).nonzero()
         along = to_room[lanes, None]
         row_starts = centred[lanes, None] + along * (1j * np.arange(VIEW) - _MIDDLE)
-        room, outer = (
-            _spans().take(_span_in_square(row_starts, along, half), axis=0)
-            for half in (ROOM / 2, ROOM / 2 + BAND)
-        )
+        room, outer = self._scratch[:, : len(lanes)]
+        for rows, half in ((room, ROOM / 2), (outer, ROOM / 2 + BAND)):
+            _spans().take(_span_in_square(row_starts, along, half), axis=0, out=rows, mode="clip")
         images[lanes] = np.bitwise_xor(outer, room, out=outer)
 
     def _place_shapes(self, images: np.ndarray, to_room: np.ndarray) -> None:
