@@ -4,3 +4,5 @@ import os
 
 # onnxruntime reads this once, when it is first imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# minigrid imports pygame, whose greeting would go to stdout.
+os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")

@@ -70,7 +70,7 @@ def _resolve(task: str) -> TaskName:
     if not place:
         raise _unknown(task, [*TASKS, *gymnasium.registry], _forms(task))
 
-    module = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
+    module = _import(place)
     member = getattr(module, name, None)
     if callable(member):
         return member
@@ -80,6 +80,21 @@ def _resolve(task: str) -> TaskName:
     raise _unknown(
         name, [*members, *gymnasium.registry], f"{place} neither defines nor registers it"
     )
+
+
+def find_callable(name: str) -> Callable[..., Any]:
+    """What `file.py:callable` or `module:callable` names."""
+    place, _, member = name.rpartition(":")
+    if not place:
+        raise BelieverError(f"expected file.py:callable, got {name!r}")
+    found = getattr(_import(place), member, None)
+    if not callable(found):
+        raise BelieverError(f"{place} defines no function or class called {member!r}")
+    return found
+
+
+def _import(place: str) -> ModuleType:
+    return _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
 
 
 def _forms(task: str) -> str:
@@ -103,7 +118,7 @@ def _import_module(name: str) -> ModuleType:
 
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
-        raise BelieverError(f"no such environment file: {path}")
+        raise BelieverError(f"no such file: {path}")
     with blaming_environment(f"importing {path}"):
         return _run_file(path.resolve(), path.stat().st_mtime_ns)
 

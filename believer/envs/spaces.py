@@ -45,6 +45,22 @@ def action_field(space: spaces.Space) -> Field:
     return field
 
 
+def space_of(field: Field) -> spaces.Space:
+    """The space that a field was read from."""
+    dtype = np.dtype(field.dtype).type
+    low, high = field.bounds()
+    match field.kind:
+        case "discrete":
+            return spaces.Discrete(field.choices()[0], start=int(low))
+        case "multi_discrete":
+            return spaces.MultiDiscrete(high - low + 1, dtype, start=low)
+        case "multi_binary":
+            return spaces.MultiBinary(field.shape)
+    if issubclass(dtype, np.integer):  # As floats, the widest bounds round out of range.
+        low, high = (bound.clip(-(2.0**62), 2.0**62) for bound in (low, high))
+    return spaces.Box(low.astype(dtype), high.astype(dtype), field.shape, dtype)
+
+
 def parts_of(space: spaces.Space) -> list[tuple[Any, spaces.Space]]:
     """The keys and subspaces of a Dict or Tuple. Other spaces have none."""
     if isinstance(space, spaces.Dict):

@@ -1,0 +1,20 @@
+"""Writing a file so that a crash or a full disk leaves the earlier one whole."""
+
+import os
+from pathlib import Path
+
+from believer.errors import BelieverError
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise BelieverError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,98 @@
+"""`export`: from a run folder to a model file."""
+
+import os
+from pathlib import Path, PurePath
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from believer.deploy.errors import ModelError
+from believer.deploy.runtime import Model as Runtime
+from believer.errors import BelieverError
+from believer.files import write_atomically
+from believer.spec import METADATA_KEY, Interface, ModelSpec, Score
+from believer.train.experience import Experience
+from believer.train.graphs import ExportError, Wiring
+from believer.train.networks.agent import Agent
+from believer.train.process import threads
+from believer.train.runs import Run, Which
+
+PARTS = ("remember", "believe", "act")
+
+
+def export(
+    run: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    split: bool = False,
+    checkpoint: Which = "best",
+) -> Path:
+    """Write a run's agent to the ONNX file `out`, once it has been shown to agree with torch.
+
+    With `split`, its three parts go beside it, as `NAME.remember.onnx` and so on.
+    """
+    opened, out = Run.open(Path(run)), Path(out)
+    if out.suffix != ".onnx":
+        raise BelieverError(f"the model's name must end in .onnx, which {out} does not")
+    saved = opened.load(checkpoint)
+    agent, episodes = saved.build(opened.config).agent, opened.load_experience("episodes")
+    with threads(1):
+        files = {out: compile_agent(agent, episodes, saved.header.position.score)}
+        if split:
+            parts = _compile_parts(agent, episodes)
+            files |= {out.with_suffix(f".{name}.onnx"): part for name, part in parts.items()}
+    out.parent.mkdir(parents=True, exist_ok=True)
+    for path, content in files.items():
+        write_atomically(path, content)
+    return out
+
+
+def compile_agent(agent: Agent, episodes: Experience, score: Score | None) -> bytes:
+    wiring = Wiring(agent)
+    graph = wiring.trace("whole", episodes)
+    onnx.helper.set_model_props(graph, {METADATA_KEY: _spec(agent, score).model_dump_json()})
+    content = graph.SerializeToString()
+    try:
+        runtime = Runtime(content)
+    except ModelError as error:
+        raise ExportError(f"onnxruntime cannot run the exported agent: {error}") from error
+    wiring.check(runtime.run, episodes)
+    return content
+
+
+def _compile_parts(agent: Agent, episodes: Experience) -> dict[str, bytes]:
+    if not agent.believes:
+        raise BelieverError("a memoryless agent has only one part; leave out --split")
+    wiring = Wiring(agent)
+    parts = {name: wiring.trace(name, episodes).SerializeToString() for name in PARTS}
+    providers = ["CPUExecutionProvider"]
+    sessions = [onnxruntime.InferenceSession(part, providers=providers) for part in parts.values()]
+
+    def in_a_row(named: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        for session in sessions:
+            outputs = session.run(
+                None, {node.name: named[node.name] for node in session.get_inputs()}
+            )
+            named |= zip((node.name for node in session.get_outputs()), outputs, strict=True)
+        return named
+
+    wiring.check(in_a_row, episodes)
+    return parts
+
+
+def _spec(agent: Agent, score: Score | None) -> ModelSpec:
+    config = agent.config.model_dump(mode="json")
+    for key in ("data", "init", "encoder"):  # A model travels, and says nothing of local folders.
+        config[key] = config[key] and PurePath(config[key]).name
+    return ModelSpec(
+        **{name: getattr(agent.blueprint, name) for name in Interface.model_fields},
+        memory_size=agent.memory_size,
+        noise_size=agent.noise_size,
+        action_noise_size=agent.actions.noise_size,
+        code_size=agent.code_size,
+        task=agent.config.task,
+        env_args=agent.config.env_args,
+        config=config,
+        score=score,
+    )

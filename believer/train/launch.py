@@ -1,0 +1,117 @@
+"""`train`: from what the user asked for to a finished run folder."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import filelock
+import torch
+
+from believer.envs import open_simulator
+from believer.envs.simulator import Simulator
+from believer.errors import BelieverError
+from believer.train import settings
+from believer.train.config import Config
+from believer.train.experience import Experience
+from believer.train.exporting import compile_agent
+from believer.train.logged import read_logged
+from believer.train.monitor import Monitor
+from believer.train.networks.actions import make_actions
+from believer.train.networks.model import Model
+from believer.train.process import choose_device, stop_on_signals, torch_settings
+from believer.train.rollout import Lanes
+from believer.train.runs import Run
+from believer.train.trainer import Head, Trainer
+
+PathLike = str | os.PathLike[str]
+
+
+def train(
+    task: str | Callable[..., Any],
+    out: PathLike,
+    *,
+    config: PathLike | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    resume: bool = False,
+    quiet: bool = False,
+    started: float | None = None,
+    **options: Any,
+) -> Run:
+    """Train an agent on `task`, a name or a function that returns a gymnasium.Env.
+
+    `options` are settings by name, such as `seed`, `frames`, `minutes`, `env_args`, `state` or
+    `policy={"rate": 0.002}`. They win over `overrides`, whose keys may be dotted, and those over
+    the TOML file `config`. A budget in minutes counts from `started`, by time.monotonic.
+    """
+    started = time.monotonic() if started is None else started
+    out = Path(out)
+    name = task if isinstance(task, str) else f"<{getattr(task, '__name__', 'callable')}>"
+    given = {key: value for key, value in options.items() if value is not None}
+    chosen = settings.gather(Path(config) if config else None, overrides or {}, given)
+    if resume:
+        resolved = settings.continued(Run.open(out).config, name, chosen)
+    else:
+        Run.refuse_taken(out)
+        earlier = Run.open(Path(chosen["init"])).config if chosen.get("init") else None
+        resolved = settings.resolve(name, chosen, earlier)
+    device = choose_device(resolved.device)
+
+    with ExitStack() as stack:
+        simulator = stack.enter_context(_open(task, resolved))
+        stack.enter_context(torch_settings(resolved, simulator.interface))
+        monitor = stack.enter_context(Monitor(quiet))
+        monitor.introduce(simulator)
+        # Whatever can be refused is refused before there is a folder to clean up.
+        head = _head_start(
+            resolved, simulator, monitor, resumed=resume and Run.open(out).has("last")
+        )
+        run = Run(out, resolved) if resume else Run.create(out, resolved)
+        try:
+            stack.enter_context(filelock.FileLock(out / ".lock", blocking=False))
+        except filelock.Timeout:
+            raise BelieverError(f"another process is training in {out}") from None
+        stop = stack.enter_context(stop_on_signals())
+        trainer = Trainer(run, simulator, head, device, monitor, stop, started)
+        run.save_config()
+        trainer.train()
+    return run
+
+
+def _open(task: str | Callable[..., Any], config: Config) -> Simulator:
+    return open_simulator(
+        task,
+        config.lanes,
+        env_args=config.env_args,
+        state=config.state,
+        privileged=config.method == "believer",
+        workers=config.workers,
+    )
+
+
+def _head_start(config: Config, simulator: Simulator, monitor: Monitor, resumed: bool) -> Head:
+    if config.clock and not simulator.time_limit:
+        raise BelieverError("a clock needs a time limit; wrap the environment in TimeLimit")
+    if config.frames and config.frames < (least := 4 * simulator.lanes):
+        raise BelieverError(f"{simulator.lanes} lanes need a budget of at least {least} frames")
+    head = Head()
+    if config.init and not resumed:
+        head.model = Run.open(Path(config.init)).load("best").build(config, simulator)
+    if config.data:
+        if config.method != "believer":
+            raise BelieverError(f"--data is for pretraining, and {config.method} has none")
+        head.logged, whole = read_logged(config.data, simulator, config.state)
+        part = "" if whole else ", the first gigabyte of it"
+        monitor.say(f"Read {len(head.logged.first):,} frames from the dataset{part}.")
+    if config.encoder and not resumed:
+        _check_export(config, simulator)
+    return head
+
+
+def _check_export(config: Config, simulator: Simulator) -> None:
+    lanes = Lanes(simulator, config.seed, config.clock, torch.device("cpu"))
+    actions, generator = make_actions(simulator.interface.action, one_hot=True), torch.Generator()
+    played = Experience.stack([lanes.step_at_random(actions, generator) for _ in range(3)])
+    compile_agent(Model.fitted_to(simulator, config, played.flatten()).agent, played, None)

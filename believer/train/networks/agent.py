@@ -1,0 +1,109 @@
+"""The one agent: remember, believe, act. Training calls the parts; export traces them in a row."""
+
+import torch
+from torch import Tensor, nn
+
+from believer.spec import Field, Interface
+from believer.train.config import Config
+from believer.train.networks.actions import make_actions
+from believer.train.networks.custom import CustomEncoder
+from believer.train.networks.encoders import Encoder
+from believer.train.networks.features import FeatureCounts, Features
+from believer.train.networks.history import History
+from believer.train.networks.policy import Policy
+from believer.train.networks.vae import Belief, make_vae
+
+
+class Blueprint(Interface):
+    """With a config, all that it takes to rebuild a run's networks without its environment."""
+
+    state: tuple[Field, ...]
+    observation_features: FeatureCounts
+    state_features: FeatureCounts
+    time_limit: int | None
+
+
+class Agent(nn.Module):
+    """Memory is [B, memory_size]: the GRUs' state, then the episode's step count."""
+
+    def __init__(self, blueprint: Blueprint, config: Config) -> None:
+        super().__init__()
+        self.blueprint, self.config = blueprint, config
+        self.features = Features(blueprint.observation, blueprint.observation_features)
+        self.actions = make_actions(blueprint.action, one_hot=config.inputs.standardise)
+        self.believes = config.method == "believer"
+        self.code_size = config.representation.code_size if self.believes else 0
+        self.memory_size, self.noise_size = 1, self.actions.noise_size
+        if self.believes:
+            encoder = self.make_encoder(config.belief.image_size)
+            self.history = History(encoder, encoder.size, self.actions.feature_size, config.belief)
+            self.vae = make_vae(self.history.context.size, self.code_size, config.belief)
+            self.memory_size += self.history.memory_size
+            self.noise_size += self.vae.noise_size
+        encoder = self.make_encoder(config.policy.image_size)
+        outputs = self.actions.parameter_size
+        self.policy = Policy(encoder, encoder.size, self.code_size, outputs, config.policy)
+        self.tick = 1 / blueprint.time_limit if config.clock and blueprint.time_limit else 0.0
+
+    def make_encoder(self, image_size: int) -> Encoder | CustomEncoder:
+        """A new observation encoder. Each phase trains its own."""
+        if self.config.encoder:
+            return CustomEncoder(self.config.encoder, self.blueprint.observation)
+        return Encoder(self.features, self.config.inputs, image_size)
+
+    def remember(
+        self, observation: list[Tensor], previous_action: Tensor, first: Tensor, memory: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The history's context [B, C], and the next memory."""
+        steps = (memory[:, -1:] + 1).masked_fill(first[:, None], 0)
+        if not self.believes:
+            return torch.zeros_like(steps), steps
+        action = self.actions.features(previous_action)
+        context, state = self.history(observation, action, first, memory[:, :-1])
+        return context, torch.cat([state, steps], 1)
+
+    def believe(self, context: Tensor, noise: Tensor) -> Belief:
+        if not self.believes:
+            return Belief(context[:, :, None][:, :, :0], context + 1, context[:, :0])
+        return self.vae(context, noise[:, self.actions.noise_size :])
+
+    def clock(self, memory: Tensor) -> Tensor:
+        """The share of the time limit that has passed, [B, 1]. Zero for an agent with no clock."""
+        return (memory[:, -1:] * self.tick).clamp(max=1)
+
+    def choose(self, inputs: Tensor, noise: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The action distribution's parameters, and a sample of it."""
+        parameters = self.policy.actor(inputs)
+        return parameters, self.actions.sample(
+            parameters, mask, noise[:, : self.actions.noise_size]
+        )
+
+    def act(
+        self,
+        observation: list[Tensor],
+        belief: Belief,
+        clock: Tensor,
+        noise: Tensor,
+        mask: Tensor | None,
+    ) -> Tensor:
+        """An action as the environment takes it. History arrives only through `belief`."""
+        inputs = self.policy(self.policy.encoder(observation), self.policy.set.pack(belief), clock)
+        return self.actions.to_environment(self.choose(inputs, noise, mask)[1])
+
+    def forward(
+        self,
+        observation: list[Tensor],
+        previous_action: Tensor,
+        first: Tensor,
+        memory: Tensor,
+        noise: Tensor,
+        mask: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        """One deployed step, with the inputs and outputs that believer.spec describes."""
+        context, memory = self.remember(observation, previous_action, first, memory)
+        belief = self.believe(context, noise)
+        action = self.act(observation, belief, self.clock(memory), noise, mask)
+        outputs = {"action": action, "next_memory": memory}
+        if self.believes:
+            outputs["belief_mean"], outputs["belief_spread"] = belief.moments()
+        return outputs

@@ -1,0 +1,93 @@
+"""The actor and the critic.
+
+        observation   belief   true state code
+actor       yes         yes          no
+critic      yes         yes      `critic_sees_code`
+"""
+
+import torch
+from torch import Tensor, nn
+
+from believer.train.config import PolicyConfig
+from believer.train.networks.encoders import MLP
+from believer.train.networks.vae import Belief
+
+
+class Moments(nn.Module):
+    """The set encoding with nothing to learn: the samples' mean and spread."""
+
+    def __init__(self, code_size: int) -> None:
+        super().__init__()
+        self.size = 2 * code_size
+
+    def pack(self, belief: Belief) -> Tensor:
+        """What `forward` needs of a belief. PPO stores this, and treats it as part of the state."""
+        return torch.cat(belief.moments(), 1)
+
+    def forward(self, packed: Tensor) -> Tensor:
+        return packed
+
+
+class DeepSet(nn.Module):
+    """W_agg(Σ w_k W_enc(u_k)), the paper's set encoding."""
+
+    def __init__(self, code_size: int, layers: tuple[int, ...]) -> None:
+        super().__init__()
+        self.encode = MLP(code_size, layers[:-1], layers[-1])
+        self.aggregate = MLP(layers[-1], layers)
+        self.size = layers[-1]
+
+    def pack(self, belief: Belief) -> Tensor:
+        return torch.cat([belief.weights[..., None], belief.samples], 2)
+
+    def forward(self, packed: Tensor) -> Tensor:
+        pooled = (packed[..., :1] * self.encode(packed[..., 1:])).sum(1)
+        return self.aggregate(pooled)
+
+
+class Policy(nn.Module):
+    def __init__(
+        self, encoder: nn.Module, encoded: int, code_size: int, outputs: int, config: PolicyConfig
+    ) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.observe = MLP(encoded, config.observation_layers)
+        learned = config.set_layers and code_size
+        self.set = DeepSet(code_size, config.set_layers) if learned else Moments(code_size)
+        self.size = self.observe.size + self.set.size + 1
+        self.actor = MLP(self.size, config.layers, outputs, gain=0.01)
+
+    def forward(self, encoded: Tensor, belief: Tensor, clock: Tensor) -> Tensor:
+        """What the actor and the critic both read, [B, size]."""
+        return torch.cat([self.observe(encoded), self.set(belief), clock], 1)
+
+
+class Critic(nn.Module):
+    """A value function that learns in standard units, whatever the rewards' scale."""
+
+    def __init__(self, inputs: int, privileged: int, config: PolicyConfig) -> None:
+        super().__init__()
+        self.network = MLP(inputs + privileged, config.layers, 1, gain=0.01)
+        self.mean = nn.Buffer(torch.zeros(()))
+        self.std = nn.Buffer(torch.zeros(()))
+
+    def forward(self, inputs: Tensor, privileged: Tensor) -> Tensor:
+        return self.network(torch.cat([inputs, privileged], 1))[:, 0]
+
+    def value(self, inputs: Tensor, privileged: Tensor) -> Tensor:
+        return self(inputs, privileged) * self.std + self.mean
+
+    @torch.no_grad()
+    def standardise(self, returns: Tensor) -> Tensor:
+        """Move the units towards `returns`, keeping every value as it is (PopArt)."""
+        rate = torch.where(self.std > 0, 0.1, 1.0)
+        mean = self.mean.lerp(returns.mean(), rate)
+        std = self.std.square().lerp((returns - mean).square().mean(), rate).sqrt()
+        std = std.clamp_min(1e-4 * mean.abs() + 1e-12)
+        weight, bias = list(self.network.parameters())[-2:]
+        kept = (self.std / std).clamp(max=2)
+        weight.mul_(kept)
+        bias.mul_(kept).add_(torch.where(self.std > 0, (self.mean - mean) / std, 0))
+        self.mean.copy_(mean)
+        self.std.copy_(std)
+        return (returns - mean) / std

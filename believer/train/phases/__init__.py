@@ -1,0 +1,1 @@
+"""The three phases of training: representation, belief and policy."""

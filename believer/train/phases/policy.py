@@ -1,0 +1,91 @@
+"""Phase 3: PPO on the observation and the belief."""
+
+import torch
+from torch import Tensor
+
+from believer.train import losses
+from believer.train.config import Config
+from believer.train.networks.model import Model
+from believer.train.optimiser import Optimiser
+from believer.train.rollout import Percept, Rollout
+
+
+class PolicyLearner:
+    def __init__(self, model: Model, config: Config, generator: torch.Generator) -> None:
+        self.policy, self.actions, self.critic = (
+            model.agent.policy,
+            model.agent.actions,
+            model.critic,
+        )
+        self.config, self.discount, self.generator = config.policy, config.discount, generator
+        modules = (self.policy, self.actions, self.critic)
+        parameters = [parameter for module in modules for parameter in module.parameters()]
+        self.optimiser = Optimiser(parameters, config)
+        self.encoder_learns = any(True for _ in self.policy.encoder.parameters())
+
+    def _values(self, percept: Percept) -> Tensor:
+        inputs = self.policy(percept.encoded, percept.belief, percept.clock)
+        return self.critic.value(inputs, percept.privileged)
+
+    @torch.no_grad()
+    def estimate(self, rollout: Rollout, information: float) -> tuple[Tensor, Tensor]:
+        """Advantages and returns, [T, B]."""
+        played = rollout.experience
+        values = self._values(rollout.percept.flatten()).reshape(-1, played.first.shape[1])
+        next_value = values[1:].masked_fill(played.terminated, 0)
+        if rollout.final is not None:
+            next_value[played.truncated] = self._values(rollout.final)
+        ended = played.terminated | played.truncated
+        doubt = rollout.percept.doubt
+        learned = (doubt[:-1] - doubt[1:]) * ~ended
+        reward = played.reward + information * self.critic.std * learned
+        advantage = losses.advantages(
+            reward, values[:-1], next_value, ended, self.discount, self.config.gae_lambda
+        )
+        return advantage, advantage + values[:-1]
+
+    def update(
+        self, rollout: Rollout, rate: float, entropy: float, information: float
+    ) -> dict[str, Tensor]:
+        config, played = self.config, rollout.experience.flatten()
+        rows = played.counted.nonzero()[:, 0]
+        if len(rows) < 2:
+            return {}
+        advantage, returns = (tensor.flatten() for tensor in self.estimate(rollout, information))
+        advantage = (advantage - advantage[rows].mean()) / (advantage[rows].std() + 1e-20)
+        returns[rows] = self.critic.standardise(returns[rows])
+        percepts, samples = rollout.percept.flatten(), rollout.sample.flatten(0, 1)
+        with torch.no_grad():
+            old, _ = self.actions.measure(rollout.parameters.flatten(0, 1), played.mask, samples)
+
+        batches = [
+            batch
+            for _ in range(config.epochs)
+            for batch in rows[
+                torch.randperm(len(rows), generator=self.generator, device=rows.device)
+            ].tensor_split(max(1, round(len(rows) / config.minibatch)))
+        ]
+        # An encoder with weights is costly, so its stored output serves for the earlier updates.
+        stored_until = len(batches) * (1 - config.encoder_epochs / config.epochs)
+        weights = {"surrogate": 1, "value": config.value, "entropy": -entropy}
+        for number, batch in enumerate(batches, 1):
+            percept = percepts.select(batch)
+            with self.optimiser.precision:
+                if self.encoder_learns and number > stored_until:
+                    observation = [part[batch] for part in played.observation]
+                    percept.encoded = self.policy.encoder(observation)
+                inputs = self.policy(percept.encoded, percept.belief, percept.clock)
+                parameters = self.policy.actor(inputs)
+                value = self.critic(inputs, percept.privileged)
+            mask = None if played.mask is None else played.mask[batch]
+            new, entropies = self.actions.measure(parameters, mask, samples[batch])
+            log_ratio = new - old[batch]
+            means = {
+                "surrogate": losses.clipped_surrogate(
+                    log_ratio, advantage[batch], config.clip
+                ).mean(),
+                "value": (value - returns[batch]).square().mean(),
+                "entropy": entropies.mean(),
+            }
+            self.optimiser.step(means, weights, rate)
+        return means | {"divergence": 0.5 * log_ratio.square().mean()}

@@ -1,0 +1,154 @@
+"""Plays the simulator: at random for pretraining, then with the agent."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from believer.envs.simulator import Frame, Simulator, Step
+from believer.train.experience import Experience, Tensors, to_tensor
+from believer.train.networks.actions import Actions
+from believer.train.networks.model import Model
+
+
+class Lanes:
+    """The simulator's lanes as tensors, with what each is about to act on."""
+
+    def __init__(self, simulator: Simulator, seed: int, clock: bool, device: torch.device) -> None:
+        self.simulator, self.clock, self.device = simulator, clock, device
+        self.count = simulator.lanes
+        self.observation, self.state, self.mask = self.read(simulator.reset(seed))
+        self.first = torch.ones(self.count, dtype=torch.bool, device=device)
+        self.previous_action: Tensor | None = None
+
+    def read(self, frame: Frame) -> tuple[list[Tensor], list[Tensor], Tensor | None]:
+        return (
+            [to_tensor(array, self.device) for array in frame.observation],
+            [to_tensor(array, self.device) for array in frame.state],
+            None if frame.mask is None else to_tensor(frame.mask, self.device),
+        )
+
+    def step(self, action: Tensor, oracle: Tensor) -> tuple[Experience, Step]:
+        dtype = self.simulator.interface.action.dtype
+        step = self.simulator.step(action.cpu().numpy().astype(dtype))
+        # With a clock, running out of time is an ending like any other.
+        terminated = step.terminated | (step.truncated & self.clock)
+        outcome = (step.reward.astype("float32"), terminated, step.truncated & ~terminated)
+        experience = Experience(
+            self.observation,
+            self.state,
+            self.mask,
+            self.first,
+            action if self.previous_action is None else self.previous_action,
+            action,
+            *(to_tensor(array, self.device) for array in (*outcome, step.counted)),
+            oracle,  # type: ignore[misc]
+        )
+        self.observation, self.state, self.mask = self.read(step.frame)
+        self.first, self.previous_action = to_tensor(step.first, self.device), action
+        return experience, step
+
+    def step_at_random(self, actions: Actions, generator: torch.Generator) -> Experience:
+        zeros = torch.zeros(self.count, actions.parameter_size, device=self.device)
+        noise = torch.randn(self.count, actions.noise_size, generator=generator, device=self.device)
+        with torch.no_grad():
+            action = actions.to_environment(actions.sample(zeros, self.mask, noise))
+        return self.step(action, torch.zeros_like(self.first))[0]
+
+
+@dataclass
+class Percept(Tensors):
+    """What the actor and the critic are given. To PPO it is a Markov state."""
+
+    encoded: Tensor
+    belief: Tensor
+    clock: Tensor
+    privileged: Tensor  # For the critic alone.
+    doubt: Tensor  # The belief's total variance, for the information bonus.
+
+
+@dataclass
+class Rollout:
+    experience: Experience  # [T, B]
+    percept: Percept  # [T + 1, B]; the last is only to bootstrap from.
+    parameters: Tensor  # [T, B, ...] of the action distribution
+    sample: Tensor  # [T, B, ...]
+    final: Percept | None  # [N] the last frames of truncated episodes, in the order of [T, B].
+
+
+class Player:
+    """Runs the agent in every lane, and carries its memory from one rollout to the next."""
+
+    def __init__(self, lanes: Lanes, model: Model, generator: torch.Generator) -> None:
+        self.lanes, self.model, self.generator = lanes, model, generator
+        agent = model.agent
+        self.memory = torch.zeros(lanes.count, agent.memory_size, device=lanes.device)
+        self.oracle = torch.zeros_like(lanes.first)
+        blank = self.memory.new_zeros(lanes.count, *agent.blueprint.action.shape)
+        lanes.previous_action = blank.to(agent.actions.dtype)
+        self.steps: list[tuple[Experience, Percept, Tensor, Tensor]] = []
+        self.finals: list[Percept] = []
+
+    @torch.no_grad()
+    def step(self, oracle_share: float) -> Step:
+        lanes, agent = self.lanes, self.model.agent
+        # The share only falls, so a lane that has become ordinary stays so.
+        chosen = torch.arange(lanes.count, device=lanes.device) < int(oracle_share * lanes.count)
+        self.oracle = torch.where(lanes.first, chosen, self.oracle)
+        percept, self.memory, noise = self._perceive_lanes()
+        inputs = agent.policy(percept.encoded, percept.belief, percept.clock)
+        parameters, sample = agent.choose(inputs, noise, lanes.mask)
+        experience, step = lanes.step(agent.actions.to_environment(sample), self.oracle)
+        self.steps.append((experience, percept, parameters, sample))
+        if step.final is not None and not lanes.clock:
+            rows = experience.truncated
+            observation, state, _ = lanes.read(step.final)
+            history = (experience.action[rows], ~rows[rows], self.memory[rows], self.oracle[rows])
+            self.finals.append(self._perceive(observation, state, *history)[0])
+        return step
+
+    @torch.no_grad()
+    def take_rollout(self) -> Rollout:
+        experiences, percepts, parameters, samples = zip(*self.steps, strict=True)
+        rollout = Rollout(
+            Experience.stack(experiences),
+            Percept.stack([*percepts, self._perceive_lanes()[0]]),
+            torch.stack(parameters),
+            torch.stack(samples),
+            Percept.concatenate(self.finals) if self.finals else None,
+        )
+        self.steps, self.finals = [], []
+        return rollout
+
+    def _perceive_lanes(self) -> tuple[Percept, Tensor, Tensor]:
+        lanes = self.lanes
+        assert lanes.previous_action is not None
+        history = (lanes.previous_action, lanes.first, self.memory, self.oracle)
+        return self._perceive(lanes.observation, lanes.state, *history)
+
+    def _perceive(
+        self,
+        observation: list[Tensor],
+        state: list[Tensor],
+        previous_action: Tensor,
+        first: Tensor,
+        memory: Tensor,
+        oracle: Tensor,
+    ) -> tuple[Percept, Tensor, Tensor]:
+        """The percept, the next memory and the step's noise."""
+        model, agent = self.model, self.model.agent
+        noise = torch.randn(
+            len(first), agent.noise_size, generator=self.generator, device=first.device
+        )
+        context, memory = agent.remember(observation, previous_action, first, memory)
+        belief = agent.believe(context, noise)
+        privileged = memory[:, :0]
+        if agent.believes:
+            code = model.representation.code(state)
+            belief = belief.reveal(code, oracle)
+            if agent.config.policy.critic_sees_code:
+                privileged = code
+        encoded = agent.policy.encoder(observation)
+        packed = agent.policy.set.pack(belief)
+        doubt = belief.moments()[1].square().sum(1)
+        return Percept(encoded, packed, agent.clock(memory), privileged, doubt), memory, noise

@@ -1,0 +1,54 @@
+"""Returns of the ordinary episodes played during training, and the choice of best checkpoint."""
+
+import math
+
+import numpy as np
+
+from believer.envs.simulator import Step
+from believer.spec import Score
+
+MIN_EPISODES = 100
+
+
+class Scoreboard:
+    """Groups episodes into windows. An oracle's episodes are never counted."""
+
+    def __init__(self, lanes: int) -> None:
+        self.running = np.zeros(lanes)
+        self.waiting = np.ones(lanes, dtype=bool)
+        self.window: list[float] = []
+        self.previous: list[float] = []
+
+    def record(self, step: Step, oracle: np.ndarray) -> None:
+        self.running += step.reward
+        ended = step.terminated | step.truncated
+        self.window += self.running[ended & ~oracle].tolist()
+        self.running[ended] = 0
+        self.waiting &= ~(ended | oracle)
+
+    @property
+    def complete(self) -> bool:
+        """Until every lane has ended an episode, the window holds too many of the short ones."""
+        return len(self.window) >= MIN_EPISODES and not self.waiting.any()
+
+    def score(self) -> Score | None:
+        returns = self.window if self.complete else self.previous + self.window
+        if len(returns) < 2:
+            return None
+        stderr = np.std(returns, ddof=1) / math.sqrt(len(returns))
+        return Score(mean_return=np.mean(returns), stderr=stderr, episodes=len(returns))
+
+    def turn_over(self) -> None:
+        self.previous, self.window = self.window, []
+        self.waiting[:] = True
+
+
+def holds_up(score: Score | None, peak: Score | None) -> bool:
+    """Whether a later checkpoint should replace the best.
+
+    The peak of many noisy scores is partly luck, and training mostly improves. So the later one
+    wins unless it is clearly worse.
+    """
+    if score is None or peak is None:
+        return True
+    return score.mean_return >= peak.mean_return - 3 * math.hypot(score.stderr, peak.stderr)

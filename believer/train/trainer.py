@@ -1,0 +1,248 @@
+"""A run from start to finish: collect, representation, belief, policy."""
+
+import math
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from believer.envs.simulator import Simulator, SimulatorError
+from believer.train.budget import Budget, Phase, Position
+from believer.train.experience import Experience, Replay
+from believer.train.learner import Learner, Metrics
+from believer.train.monitor import DivergedError, Monitor
+from believer.train.networks.actions import make_actions
+from believer.train.networks.model import Model
+from believer.train.process import Interrupted, Stop
+from believer.train.rollout import Lanes, Player
+from believer.train.runs import Checkpoint, Header, Run
+from believer.train.scores import Scoreboard, holds_up
+
+CHECKPOINT_SECONDS = 20
+JUDGE_EVERY = 0.04  # Of the policy phase.
+SAMPLE_FRAMES = 16_384  # To choose features from.
+CHECK_EVERY, CHECK_UNTIL = 0.1, 0.45  # Later, too little would be left to use a repair.
+REPLAYED_LANES, REPLAYED_STEPS = 4, (64, 1024)  # What export checks with.
+
+
+@dataclass
+class Head:
+    """A head start: an earlier run's networks, and logged episodes."""
+
+    model: Model | None = None
+    logged: Experience | None = None
+
+
+def _to_check_with(play: Experience) -> Experience:
+    """A few lanes, for long enough that each has finished an episode and begun another."""
+    starts = play.first[:, :REPLAYED_LANES].cumsum(0).amin(1)
+    steps = np.clip(int((starts < 2).sum()) + 2, *REPLAYED_STEPS)
+    return play.map(lambda tensor: tensor[:steps, :REPLAYED_LANES])
+
+
+class Trainer:
+    learner: Learner | None
+
+    def __init__(
+        self,
+        run: Run,
+        simulator: Simulator,
+        head: Head,
+        device: torch.device,
+        monitor: Monitor,
+        stop: Stop,
+        started: float,
+    ) -> None:
+        self.run, self.config, self.simulator = run, run.config, simulator
+        self.device, self.monitor, self.stop = device, monitor, stop
+        last = run.load("last") if run.has("last") else None
+        self.position = last.header.position if last else Position()
+        self.budget = Budget(self.config, self.position, started)
+        self.play = [
+            run.load_experience(file.stem).map(lambda tensor: tensor.to(device))
+            for file in run.saved_play()
+        ]
+        self.pieces_saved = len(self.play)
+        if not last:
+            self.position.frames = sum(piece.first.numel() for piece in self.play)
+        # A resumed run must not play the episodes that it has already played.
+        self.seeds = np.random.default_rng([self.config.seed, self.position.frames])
+        self.generator = torch.Generator(device).manual_seed(self._seed())
+        self.saved_at = time.monotonic()
+        self.head, self.learner = head, None
+        if last:
+            self.learner = self._learner(last.build(self.config, simulator))
+            for name, optimiser in self.learner.optimisers.items():
+                optimiser.load(last.part(name))
+        if self.position.phase == "done":  # The budget may have been raised.
+            self.position.phase = "policy"
+        run.rewind(self.position.seconds)
+
+    def train(self) -> None:
+        try:
+            learner = self._prepare()
+            while self.position.phase != "done":
+                self._advance(learner)
+        except (SimulatorError, Interrupted) as error:
+            self._save()
+            advice = f"Progress is saved in {self.run.path}; go on with --resume."
+            raise type(error)(f"{error}\n{advice}") from error
+
+    def _advance(self, learner: Learner) -> None:
+        """Run the current phase, and move to the next or back to one that needs repair."""
+        phase = self.position.phase
+        if phase == "policy":
+            self._learn_policy(learner)
+            return
+        is_first = phase == "representation"
+        self._follow(learner.learn_representation() if is_first else learner.learn_belief())
+        if not self._repairs(learner, phase):
+            self.budget.begin("belief" if is_first else "policy")
+
+    def _repairs(self, learner: Learner, *phases: Phase) -> bool:
+        if reason := learner.repair(phases):
+            self.monitor.say(reason)
+        return reason is not None
+
+    def _seed(self) -> int:
+        return int(self.seeds.integers(2**31))
+
+    def _lanes(self) -> Lanes:
+        return Lanes(self.simulator, self._seed(), self.config.clock, self.device)
+
+    def _learner(self, model: Model) -> Learner:
+        learner = Learner(model.to(self.device), self.config, self.budget, self.generator)
+        if self.head.logged:
+            learner.logged = Replay(self.head.logged.map(lambda t: t.to(self.device)), 0)
+        return learner
+
+    def _prepare(self) -> Learner:
+        """Play at random if pretraining lies ahead, and make the networks if there are none."""
+        if self.learner and self.position.phase == "policy":
+            return self.learner
+        if self.position.phase == "collect" or not self.play:
+            self._follow(self._collect())
+        play = Experience.concatenate(self.play)
+        self.learner = self.learner or self._begin_learning(play)
+        if self.learner.model.agent.believes:
+            self.learner.remember(play)
+        return self.learner
+
+    def _collect(self) -> Iterator[tuple[float, Metrics]]:
+        config, lanes = self.config.collect, self._lanes()
+        actions = make_actions(self.simulator.interface.action, one_hot=True).to(self.device)
+        frames = sum(piece.first.numel() for piece in self.play)
+        episodes, progress = 0, 0.0
+        while progress < 1 or frames < 2 * lanes.count:
+            step = lanes.step_at_random(actions, self.generator)
+            self.play.append(step.map(lambda tensor: tensor[None]))
+            frames += lanes.count
+            self.position.frames += lanes.count
+            episodes += int((step.terminated | step.truncated).sum())
+            progress = max(
+                self.budget.phase_progress(frames, config.frames),
+                self.budget.phase_progress(episodes, config.episodes or math.inf),
+            )
+            yield progress, {}
+
+    def _begin_learning(self, play: Experience) -> Learner:
+        self.run.save_experience("episodes", _to_check_with(play))
+        if self.head.model:
+            self.budget.begin("policy")
+            return self._learner(self.head.model)
+        sources = [play] if self.head.logged is None else [play, self.head.logged]
+        sample = Experience.concatenate([self._sample(source) for source in sources])
+        learner = self._learner(Model.fitted_to(self.simulator, self.config, sample))
+        if learner.model.agent.believes:
+            learner.representation.prepare(sample)
+        self.budget.begin("representation" if learner.model.agent.believes else "policy")
+        return learner
+
+    def _sample(self, experience: Experience) -> Experience:
+        rows = torch.from_numpy(self.seeds.permutation(experience.first.numel())[:SAMPLE_FRAMES])
+        sample = experience.flatten().select(rows.to(experience.first.device))
+        return replace(sample, mask=None).map(lambda tensor: tensor.to(self.device))
+
+    def _learn_policy(self, learner: Learner) -> None:
+        budget, position = self.budget, self.position
+        self.play, self.pieces_saved = [], 0
+        self._save()
+        for file in self.run.saved_play():
+            file.unlink()
+        lanes = self._lanes()
+        player, board = Player(lanes, learner.model, self.generator), Scoreboard(lanes.count)
+        judged = checked = budget.policy_progress()
+        update_seconds = 0.0
+        while budget.allows(2 * lanes.count, update_seconds):
+            progress = budget.policy_progress()
+            for steps in range(1, self.config.policy.horizon + 1):
+                step = player.step(learner.oracle_share(progress))
+                board.record(step, player.oracle.cpu().numpy())
+                position.frames += lanes.count
+                self._attend()
+                if steps > 1 and not budget.allows(lanes.count, update_seconds):
+                    break
+            rollout, began = player.take_rollout(), time.monotonic()
+            metrics = learner.learn_from(rollout, progress)
+            update_seconds = time.monotonic() - began
+            metrics["reward"] = rollout.experience.reward.mean()
+            if score := board.score():
+                position.score, metrics["return"] = score, score.mean_return
+            self._follow([(budget.policy_progress(), metrics)])
+            if board.complete and progress >= judged + JUDGE_EVERY:
+                judged = progress
+                self._judge()
+                board.turn_over()
+            if checked + CHECK_EVERY <= progress < CHECK_UNTIL:
+                checked = progress
+                if self._repairs(learner, "representation", "belief"):
+                    return
+        self._judge()
+        position.phase = "done"
+        self._save()
+
+    def _judge(self) -> None:
+        score, peak = self.position.score, self.position.peak
+        if score and (peak is None or score.mean_return > peak.mean_return):
+            self.position.peak = score
+        if holds_up(score, peak):
+            self.run.save("best", self._checkpoint(with_optimisers=False))
+
+    def _follow(self, updates: Iterable[tuple[float, Metrics]]) -> None:
+        for progress, metrics in updates:
+            self.monitor.report(self.run, self.position, progress, metrics)
+            self._attend()
+
+    def _attend(self) -> None:
+        self.stop.check()
+        if time.monotonic() - self.saved_at > CHECKPOINT_SECONDS:
+            self._save()
+
+    def _checkpoint(self, with_optimisers: bool) -> Checkpoint:
+        assert self.learner is not None
+        parts = {"model": self.learner.model.state_dict()}
+        if with_optimisers:
+            parts |= {
+                name: optimiser.state() for name, optimiser in self.learner.optimisers.items()
+            }
+        tensors = {
+            f"{name}.{key}": value for name, part in parts.items() for key, value in part.items()
+        }
+        if not all(parameter.isfinite().all() for parameter in self.learner.model.parameters()):
+            raise DivergedError("training diverged; lower the learning rates")
+        self.budget.elapsed()
+        header = Header(blueprint=self.learner.model.agent.blueprint, position=self.position)
+        return Checkpoint(header, tensors)
+
+    def _save(self) -> None:
+        if unsaved := self.play[self.pieces_saved :]:
+            name = f"play-{len(self.run.saved_play()):06}"
+            self.run.save_experience(name, Experience.concatenate(unsaved))
+            self.pieces_saved = len(self.play)
+        if self.learner is not None:
+            self.run.save("last", self._checkpoint(with_optimisers=True))
+            if self.position.peak is None:
+                self.run.save("best", self._checkpoint(with_optimisers=False))
+        self.saved_at = time.monotonic()
