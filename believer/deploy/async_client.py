@@ -101,8 +101,11 @@ class AsyncAgent:
 
     async def close(self) -> None:
         self._closed = True
-        while self._idle:
-            self._idle.pop().cancel()
+        # Ended in order, streams leave no events behind for a loop that is about to close.
+        with suppress(*FAILURES):
+            async with asyncio.timeout(CLOSE_SECONDS):
+                await asyncio.gather(*map(_end, self._idle))
+        self._drop_idle_streams()
         await self._channel.close()
 
     async def _call(self, method: Callable[..., Any], request: Any, timeout: float | None) -> Any:
@@ -121,26 +124,42 @@ class AsyncAgent:
             try:
                 return parse_reply(await self._exchange(request, attempts))
             except FAILURES as failure:
+                self._drop_idle_streams()  # They share the connection that failed.
                 await asyncio.sleep(attempts.pause_after(failure))
         raise agent_closed()
+
+    def _drop_idle_streams(self) -> None:
+        while self._idle:
+            self._idle.pop().cancel()
 
     async def _exchange(self, request: bytes, attempts: Attempts) -> bytes | None:
         stream = self._idle.pop() if self._idle else self._steps(metadata=self._connection.metadata)
         reply = None
         try:
             async with asyncio.timeout(attempts.remaining()):
-                # If the stream has ended, the read says why.
-                with suppress(asyncio.InvalidStateError, grpc.RpcError):
+                with suppress(asyncio.InvalidStateError):  # The stream has ended: read says why.
                     await stream.write(request)
                 answer = await stream.read()
             reply = None if answer is grpc.aio.EOF else answer
             return reply
+        except grpc.RpcError as error:
+            # A write that races with the end of its stream hides the real status behind this
+            # one (https://github.com/grpc/grpc/issues/36066).
+            if error.code() is grpc.StatusCode.INTERNAL:
+                return None
+            raise
         finally:
             # An unanswered stream is never reused: its late reply would go to another step.
             if reply is None:
                 stream.cancel()
             else:
                 self._idle.append(stream)
+
+
+async def _end(stream: grpc.aio.StreamStreamCall) -> None:
+    with suppress(grpc.aio.InternalError):  # The server ended it first.
+        await stream.done_writing()
+    await stream.code()
 
 
 class _AwaitedSession(Conversation):
@@ -150,7 +169,7 @@ class _AwaitedSession(Conversation):
 
     @classmethod
     async def _open(cls, agent: AsyncAgent, request: pb.OpenRequest, with_belief: bool) -> Self:
-        return cls(agent, await agent._call(agent._stub.Open, request, None), with_belief)
+        return cls(agent, await agent._call(agent._stub.OpenSession, request, None), with_belief)
 
     async def settle(self, timeout: float | None = None) -> Any:
         """Send the pending step again and return its action. The step counts once."""
@@ -162,7 +181,7 @@ class _AwaitedSession(Conversation):
             self._closed = True
             request = pb.CloseRequest(session_id=self.id)
             with suppress(ServingError):
-                await self._agent._call(self._agent._stub.Close, request, CLOSE_SECONDS)
+                await self._agent._call(self._agent._stub.CloseSession, request, CLOSE_SECONDS)
 
 
 class AsyncSession(_AwaitedSession):

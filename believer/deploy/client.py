@@ -5,10 +5,11 @@ as many streams as it has threads stepping at once, however many sessions it has
 """
 
 import math
-import queue
 import threading
 import time
+import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Unpack
 
 import grpc
@@ -25,6 +26,7 @@ from believer.deploy.connection import (
     parse_reply,
 )
 from believer.deploy.files import read_spec
+from believer.deploy.stream import Stream
 from believer.v1 import agent_pb2 as pb
 from believer.v1.agent_pb2_grpc import AgentStub
 
@@ -42,9 +44,9 @@ class RemoteAgent(Agent):
         self._connection = connection
         self._channel = connection.channel(grpc)
         self._stub = AgentStub(self._channel)
-        self._steps = self._channel.stream_stream(STEPS_METHOD)
-        self._idle: list[_Stream] = []
+        self._idle: list[Stream] = []
         self._watchdog = _Watchdog()
+        weakref.finalize(self, self._watchdog.stop)
         self._closed = False
         try:
             described = self._call(
@@ -58,16 +60,15 @@ class RemoteAgent(Agent):
 
     def close(self) -> None:
         self._closed = True
-        while self._idle:
-            self._idle.pop().close()
+        self._drop_idle_streams()
         self._watchdog.stop()
         self._channel.close()
 
     def _open(self, request: pb.OpenRequest) -> pb.OpenReply:
-        return self._call(self._stub.Open, request, None)
+        return self._call(self._stub.OpenSession, request, None)
 
     def _close(self, session_id: str) -> None:
-        self._call(self._stub.Close, pb.CloseRequest(session_id=session_id), CLOSE_SECONDS)
+        self._call(self._stub.CloseSession, pb.CloseRequest(session_id=session_id), CLOSE_SECONDS)
 
     def _call(self, method: Callable[..., Any], request: Any, timeout: float | None) -> Any:
         attempts = self._connection.attempts(timeout)
@@ -85,19 +86,24 @@ class RemoteAgent(Agent):
             try:
                 return parse_reply(self._exchange(request, attempts.deadline))
             except FAILURES as failure:
+                self._drop_idle_streams()  # They share the connection that failed.
                 time.sleep(attempts.pause_after(failure))
         raise agent_closed()
+
+    def _drop_idle_streams(self) -> None:
+        with suppress(IndexError):  # Other threads pop too, so a length check could go stale.
+            while True:
+                self._idle.pop().close()
 
     def _exchange(self, request: bytes, deadline: float) -> bytes | None:
         try:
             stream = self._idle.pop()
         except IndexError:
-            stream = _Stream(self._steps, self._connection.metadata)
+            stream = Stream(self._channel, STEPS_METHOD, self._connection.metadata)
         reply = None
         self._watchdog.watch(stream, deadline)
         try:
-            stream.requests.put(request)
-            reply = next(stream.replies, None)
+            reply = stream.exchange(request)
             return reply
         finally:
             # An unanswered stream is never reused: its late reply would go to another step.
@@ -107,36 +113,26 @@ class RemoteAgent(Agent):
                 stream.close()
 
 
-class _Stream:
-    def __init__(self, steps: grpc.StreamStreamMultiCallable, metadata: Any) -> None:
-        self.requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self.replies = steps(iter(self.requests.get, None), metadata=metadata)
-
-    def close(self) -> None:
-        self.replies.cancel()
-        self.requests.put(None)
-
-
 class _Watchdog:
-    """Closes streams whose reply is overdue, since gRPC's deadlines cover only whole streams.
+    """Cancels streams whose reply is overdue, since gRPC's deadlines cover only whole streams.
 
     A step wakes this thread only if its deadline is the earliest, which with a steady timeout
     happens about once per timeout.
     """
 
     def __init__(self) -> None:
-        self._deadlines: dict[_Stream, float] = {}
+        self._deadlines: dict[Stream, float] = {}
         self._next_check = math.inf
         self._changed = threading.Event()
         self._stopped = False
         threading.Thread(target=self._run, name="believer-deadlines", daemon=True).start()
 
-    def watch(self, stream: _Stream, deadline: float) -> None:
+    def watch(self, stream: Stream, deadline: float) -> None:
         self._deadlines[stream] = deadline
         if deadline < self._next_check:
             self._changed.set()
 
-    def release(self, stream: _Stream) -> bool:
+    def release(self, stream: Stream) -> bool:
         """Stop watching. False if the stream's deadline got there first."""
         return self._deadlines.pop(stream, None) is not None
 
@@ -156,6 +152,6 @@ class _Watchdog:
                 if deadline > now:
                     earliest = min(earliest, deadline)
                 elif self.release(stream):
-                    stream.close()
+                    stream.cancel()
             self._next_check = earliest
             self._changed.wait(min(earliest - now, 3600))

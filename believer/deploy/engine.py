@@ -4,6 +4,9 @@ Python's cost is per message and NumPy's per call, so steps stay as bytes until 
 joined, and values are checked once for the whole batch.
 """
 
+import math
+import time
+
 import numpy as np
 
 from believer.deploy.errors import InvalidRequest, ServingError
@@ -36,6 +39,7 @@ class Engine:
             ],
             align=True,
         )
+        self._lane_seconds = math.inf
         self._noise = Noise(spec.noise_size)
         if spec.masked:
             self._mask_starts = np.cumsum([0, *spec.action.choices()[:-1]])
@@ -58,6 +62,10 @@ class Engine:
         records["action"] = lowest(self.spec.action, 1)
         return data
 
+    def expected_seconds(self, steps: list[Step]) -> float:
+        """How long `run` would take at the pace of the last batch. Infinite before the first."""
+        return sum([step.count for step in steps]) * self._lane_seconds
+
     def run(self, steps: list[Step]) -> None:
         """Give each step its reply and next records, or its error. No session changes."""
         try:
@@ -71,6 +79,7 @@ class Engine:
                 self.run(steps[len(steps) // 2 :])
 
     def _run_together(self, steps: list[Step]) -> None:
+        started = time.perf_counter()
         data = bytearray().join([step.records for step in steps])
         records = np.frombuffer(data, self.record)
         memory, action, taken = records["memory"], records["action"], records["steps"]
@@ -101,6 +110,7 @@ class Engine:
         action[...], memory[...] = results[:2]
         taken += _ONE
         self._hand_out(steps, data, results)
+        self._lane_seconds = (time.perf_counter() - started) / len(records)
 
     def _checked_inputs(self, steps: list[Step]) -> dict[str, np.ndarray]:
         feeds = {}

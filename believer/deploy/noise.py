@@ -5,6 +5,7 @@ from SplitMix64 (Steele, Lea and Flood, 2014), whose n-th output needs no earlie
 anything here changes the actions of stored sessions, and needs a new `sessions.STORED_FORMAT`.
 """
 
+from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
@@ -15,6 +16,7 @@ def _word(value: int) -> np.ndarray:
     return np.array(value % 2**64, np.uint64)
 
 
+_BLOCK_STEPS = 32
 _GAMMA = 0x9E3779B97F4A7C15
 _MULTIPLIERS = _word(0xBF58476D1CE4E5B9), _word(0x94D049BB133111EB)
 _SHIFTS = _word(30), _word(27), _word(31)
@@ -50,8 +52,20 @@ class Noise:
         self._size = size
         self._stride = _word(words * _GAMMA)
         self._offsets = np.arange(words, dtype=np.uint64) * _word(_GAMMA)
+        self._block = lru_cache(maxsize=64)(self._draw_block)
 
     def __call__(self, keys: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """keys, steps: uint64 [B] -> float32 [B, size]."""
+        if len(keys) > 1:
+            return self._draw(keys, steps)
+        # A lone lane pays for NumPy's calls and not for its numbers, so it draws many steps ahead.
+        block, row = divmod(steps.item(), _BLOCK_STEPS)
+        return self._block(keys.item(), block)[row : row + 1].copy()
+
+    def _draw_block(self, key: int, block: int) -> np.ndarray:
+        steps = np.arange(block * _BLOCK_STEPS, (block + 1) * _BLOCK_STEPS, dtype=np.uint64)
+        return self._draw(_word(key), steps)
+
+    def _draw(self, keys: np.ndarray, steps: np.ndarray) -> np.ndarray:
         words = mix((keys + steps * self._stride)[:, None] + self._offsets)
         return _QUANTILES.take(words.view(np.uint16)[:, : self._size])

@@ -39,8 +39,8 @@ class AgentStub:
                 request_serializer=believer_dot_v1_dot_agent__pb2.DescribeRequest.SerializeToString,
                 response_deserializer=believer_dot_v1_dot_agent__pb2.DescribeReply.FromString,
                 _registered_method=True)
-        self.Open = channel.unary_unary(
-                '/believer.v1.Agent/Open',
+        self.OpenSession = channel.unary_unary(
+                '/believer.v1.Agent/OpenSession',
                 request_serializer=believer_dot_v1_dot_agent__pb2.OpenRequest.SerializeToString,
                 response_deserializer=believer_dot_v1_dot_agent__pb2.OpenReply.FromString,
                 _registered_method=True)
@@ -54,8 +54,8 @@ class AgentStub:
                 request_serializer=believer_dot_v1_dot_agent__pb2.StepRequest.SerializeToString,
                 response_deserializer=believer_dot_v1_dot_agent__pb2.StepReply.FromString,
                 _registered_method=True)
-        self.Close = channel.unary_unary(
-                '/believer.v1.Agent/Close',
+        self.CloseSession = channel.unary_unary(
+                '/believer.v1.Agent/CloseSession',
                 request_serializer=believer_dot_v1_dot_agent__pb2.CloseRequest.SerializeToString,
                 response_deserializer=believer_dot_v1_dot_agent__pb2.CloseReply.FromString,
                 _registered_method=True)
@@ -71,7 +71,7 @@ class AgentServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Open(self, request, context):
+    def OpenSession(self, request, context):
         """Starts a session. It belongs to no connection, and lives until it is closed or idle too long.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -93,7 +93,7 @@ class AgentServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Close(self, request, context):
+    def CloseSession(self, request, context):
         """Ends a session and frees its lanes.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -108,8 +108,8 @@ def add_AgentServicer_to_server(servicer, server):
                     request_deserializer=believer_dot_v1_dot_agent__pb2.DescribeRequest.FromString,
                     response_serializer=believer_dot_v1_dot_agent__pb2.DescribeReply.SerializeToString,
             ),
-            'Open': grpc.unary_unary_rpc_method_handler(
-                    servicer.Open,
+            'OpenSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.OpenSession,
                     request_deserializer=believer_dot_v1_dot_agent__pb2.OpenRequest.FromString,
                     response_serializer=believer_dot_v1_dot_agent__pb2.OpenReply.SerializeToString,
             ),
@@ -123,8 +123,8 @@ def add_AgentServicer_to_server(servicer, server):
                     request_deserializer=believer_dot_v1_dot_agent__pb2.StepRequest.FromString,
                     response_serializer=believer_dot_v1_dot_agent__pb2.StepReply.SerializeToString,
             ),
-            'Close': grpc.unary_unary_rpc_method_handler(
-                    servicer.Close,
+            'CloseSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.CloseSession,
                     request_deserializer=believer_dot_v1_dot_agent__pb2.CloseRequest.FromString,
                     response_serializer=believer_dot_v1_dot_agent__pb2.CloseReply.SerializeToString,
             ),
@@ -167,7 +167,7 @@ class Agent:
             _registered_method=True)
 
     @staticmethod
-    def Open(request,
+    def OpenSession(request,
             target,
             options=(),
             channel_credentials=None,
@@ -180,7 +180,7 @@ class Agent:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/believer.v1.Agent/Open',
+            '/believer.v1.Agent/OpenSession',
             believer_dot_v1_dot_agent__pb2.OpenRequest.SerializeToString,
             believer_dot_v1_dot_agent__pb2.OpenReply.FromString,
             options,
@@ -248,7 +248,7 @@ class Agent:
             _registered_method=True)
 
     @staticmethod
-    def Close(request,
+    def CloseSession(request,
             target,
             options=(),
             channel_credentials=None,
@@ -261,7 +261,7 @@ class Agent:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/believer.v1.Agent/Close',
+            '/believer.v1.Agent/CloseSession',
             believer_dot_v1_dot_agent__pb2.CloseRequest.SerializeToString,
             believer_dot_v1_dot_agent__pb2.CloseReply.FromString,
             options,

@@ -6,7 +6,6 @@ A batch is whatever arrived while the last one ran, so it grows with the load.
 import asyncio
 import logging
 import time
-from weakref import WeakKeyDictionary
 
 from believer.deploy.engine import Engine
 from believer.deploy.errors import Overloaded, ServingError
@@ -34,7 +33,6 @@ class Batcher:
         self._waiting_bytes = 0
         self._worker: asyncio.Task[None] | None = None
         self._sole_session = ""
-        self._lane_seconds: WeakKeyDictionary[Engine, float] = WeakKeyDictionary()
         self._loop = asyncio.get_running_loop()
         self.running = 0  # Batches begun and not yet answered.
         self.last_active = 0.0  # By `time.perf_counter`.
@@ -105,7 +103,10 @@ class Batcher:
                 self._metrics.repeats.inc()
 
         for engine, steps in by_engine.items():
-            await self._run(engine, steps)
+            if engine.expected_seconds(steps) < _INLINE_SECONDS:
+                engine.run(steps)
+            else:
+                await asyncio.to_thread(engine.run, steps)
         computed = [step for step in verdicts if isinstance(step, Step) and step.error is None]
         applied = iter(await self._store.commit(computed) if computed else ())
 
@@ -127,20 +128,7 @@ class Batcher:
                 lanes += more
         return outcomes, lanes
 
-    async def _run(self, engine: Engine, steps: list[Step]) -> None:
-        lanes = sum([step.count for step in steps])
-        if lanes * self._lane_seconds.get(engine, _INLINE_SECONDS) < _INLINE_SECONDS:
-            self._lane_seconds[engine] = _timed_run(engine, steps) / lanes
-        else:
-            self._lane_seconds[engine] = await asyncio.to_thread(_timed_run, engine, steps) / lanes
-
     def _record(self, steps: int, lanes: int, seconds: float) -> None:
         self._metrics.batch_steps.observe(steps)
         self._metrics.batch_seconds.observe(seconds)
         self._metrics.lane_steps.inc(lanes)
-
-
-def _timed_run(engine: Engine, steps: list[Step]) -> float:
-    started = time.perf_counter()
-    engine.run(steps)
-    return time.perf_counter() - started

@@ -47,10 +47,10 @@ class Service:
     def handler(self) -> grpc.GenericRpcHandler:
         methods = {
             "Describe": self._unary(self._describe),
-            "Open": self._unary(self._open),
+            "OpenSession": self._unary(self._open),
             "Step": self._unary(self._step),
             "Steps": grpc.stream_stream_rpc_method_handler(self._steps),
-            "Close": self._unary(self._close),
+            "CloseSession": self._unary(self._close),
         }
         return grpc.method_handlers_generic_handler(SERVICE, methods)
 

@@ -1,0 +1,75 @@
+"""A gRPC stream that sends a request and waits for its reply on the calling thread.
+
+grpcio's public blocking streams pass each message through two helper threads, which costs about a
+quarter of a step's latency. This drives a call the way grpcio drives its own blocking unary calls.
+It is the only module that uses grpcio's internal `cygrpc` layer.
+"""
+
+from typing import Any
+
+import grpc
+from grpc._cython import cygrpc
+
+_CODES = {code.value[0]: code for code in grpc.StatusCode}
+
+
+class StreamFailed(grpc.RpcError):
+    def __init__(self, code: int, details: str) -> None:
+        super().__init__(details)
+        self._code = _CODES.get(code, grpc.StatusCode.UNKNOWN)
+
+    def code(self) -> grpc.StatusCode:
+        return self._code
+
+    def details(self) -> str:
+        return str(self)
+
+
+class Stream:
+    """One thread at a time may use it, and any thread may `cancel` it."""
+
+    def __init__(self, channel: grpc.Channel, method: str, metadata: Any = None) -> None:
+        opening = (
+            cygrpc.SendInitialMetadataOperation(metadata, 0),
+            cygrpc.ReceiveInitialMetadataOperation(0),
+        )
+        batches = (opening, "opened"), ((cygrpc.ReceiveStatusOnClientOperation(0),), "ended")
+        self._call = channel._channel.segregated_call(
+            0, method.encode(), None, None, metadata, None, batches, None
+        )
+        self._due = len(batches)  # Events to come. Taking the last one frees the call.
+        self._status: Any = None
+
+    def exchange(self, request: bytes) -> bytes | None:
+        """The reply, or None if the server ended the stream without an error."""
+        batch = cygrpc.SendMessageOperation(request, 0), cygrpc.ReceiveMessageOperation(0)
+        if self._call.operate(batch, "step"):
+            self._due += 1
+            while (event := self._next_event()).tag != "step":
+                pass
+            if (reply := event.batch_operations[1].message()) is not None:
+                return reply
+        self._drain()
+        if self._status.code() != cygrpc.StatusCode.ok:
+            raise StreamFailed(self._status.code(), self._status.details())
+        return None
+
+    def cancel(self) -> None:
+        self._call.cancel(cygrpc.StatusCode.cancelled, "the client closed the stream")
+
+    def close(self) -> None:
+        self.cancel()
+        self._drain()
+
+    def _drain(self) -> None:
+        while self._due:
+            self._next_event()
+
+    def _next_event(self) -> Any:
+        # If Ctrl-C interrupts the wait, grpcio frees the call, and it must not be read again.
+        due, self._due = self._due, 0
+        event = self._call.next_event()
+        self._due = due - 1
+        if event.tag == "ended":
+            self._status = event.batch_operations[0]
+        return event

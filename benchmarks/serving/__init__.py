@@ -1,0 +1,1 @@
+"""Serving benchmarks: `python -m benchmarks.serving`, and `python -m benchmarks.serving.soak`."""

@@ -1,0 +1,116 @@
+import os
+import threading
+
+import pytest
+
+from believer.deploy import Unauthenticated, Unavailable, connect
+from believer.deploy.connection import Connection
+from believer.deploy.server.config import Security
+from believer.deploy.server.security import Gate
+from believer.errors import BelieverError
+from believer.v1 import agent_pb2 as pb
+from benchmarks.serving.processes import Believer, Certificates
+from tests.deploy.support import Raw, is_healthy, readings, refused
+
+TOKEN = "a-test-token"
+
+
+@pytest.fixture(autouse=True)
+def _no_token_from_outside(monkeypatch):
+    monkeypatch.delenv("BELIEVER_TOKEN", raising=False)
+
+
+def acts(address, **options):
+    with connect(address, **options) as agent, agent.session() as session:
+        return session.act(readings()).shape == (2,)
+
+
+def gate(address, cert=None, key=None, client_ca=None, token_file=None, insecure=False):
+    return Gate(address, Security(cert, key, client_ca, token_file, insecure))
+
+
+def test_tls_with_a_token_and_a_health_port_without(model, certificates, tmp_path, monkeypatch):
+    token_file = tmp_path / "token"
+    token_file.write_text(TOKEN + "\n")
+    options = *certificates.server, "--token-file", token_file, "--health-address", "127.0.0.1:0"
+    with Believer(model, *options) as server:
+        assert acts(server.address, tls_ca=certificates.ca, token=TOKEN)
+        assert acts(server.address, tls_ca=certificates.ca, token_file=token_file)
+        for token in None, TOKEN + "x":
+            with pytest.raises(Unauthenticated, match="missing or wrong"):
+                acts(server.address, tls_ca=certificates.ca, token=token)
+        monkeypatch.setenv("BELIEVER_TOKEN", TOKEN)
+        assert acts(server.address, tls_ca=certificates.ca)
+        with pytest.raises(Unavailable, match="TLS settings"):
+            acts(server.address, connect_timeout=0.5)
+
+        assert is_healthy(server.addresses["health"])
+        with Raw(server.addresses["health"]) as raw, refused("UNIMPLEMENTED"):
+            raw.open()
+        assert TOKEN not in server.log()
+
+
+def test_a_token_from_the_environment_guards_every_method(model):
+    with Believer(model, env=os.environ | {"BELIEVER_TOKEN": TOKEN}) as server:
+        assert acts(server.address, token=TOKEN)
+        with Raw(server.address) as raw:
+            for call in [
+                lambda: raw.Describe(pb.DescribeRequest()),
+                lambda: raw.OpenSession(pb.OpenRequest()),
+                lambda: raw.Step(pb.StepRequest()),
+                lambda: next(raw.Steps(iter([pb.StepRequest()]))),
+                lambda: raw.CloseSession(pb.CloseRequest()),
+            ]:
+                with refused("UNAUTHENTICATED"):
+                    call()
+
+
+def test_mutual_tls_admits_only_its_own_authority(model, certificates, tmp_path):
+    strangers = Certificates(tmp_path)
+    with Believer(model, *certificates.mutual_server) as server:
+        assert acts(server.address, **certificates.mutual_client)
+        for options in [
+            {"tls_ca": certificates.ca},
+            strangers.mutual_client | {"tls_ca": certificates.ca},
+            certificates.mutual_client | {"tls_ca": strangers.ca},
+        ]:
+            with pytest.raises(Unavailable):
+                acts(server.address, connect_timeout=0.5, **options)
+
+
+@pytest.mark.parametrize("address", ["0.0.0.0:1", "[::]:1", "192.0.2.1:1", "server.invalid:1"])
+def test_other_addresses_need_tls_and_authentication(address, certificates, tmp_path):
+    """A gate only decides: nothing here listens or connects."""
+    identity = certificates.server[1::2]
+    (tmp_path / "token").write_text(TOKEN)
+    for arguments in [(), identity, (None, None, None, tmp_path / "token")]:
+        with pytest.raises(BelieverError, match="--insecure"):
+            gate(address, *arguments)
+    assert gate(address, insecure=True).summary == "plain text"
+    assert gate(address, *identity, certificates.ca).summary == "mutual TLS"
+    assert gate(address, *identity, None, tmp_path / "token").summary == "TLS, bearer token"
+    with pytest.raises(BelieverError, match="without TLS"):
+        Connection(address, token=TOKEN)
+
+
+def test_bad_credentials_are_named_at_the_start(certificates, tmp_path):
+    cert, key = certificates.server[1::2]
+    (empty := tmp_path / "empty").write_text("\n")
+    for arguments, cause in [
+        ((cert,), "give both"),
+        ((cert, certificates.mutual_client["tls_key"]), "not a PEM certificate and its"),
+        ((cert, key, empty), "holds no PEM certificate"),
+        ((None, None, certificates.ca), "needs --tls-cert"),
+        ((None, None, None, empty), "not empty"),
+    ]:
+        with pytest.raises(BelieverError, match=cause):
+            gate("127.0.0.1:1", *arguments)
+
+
+def test_a_failed_connection_leaves_no_thread_behind(server):
+    before = set(threading.enumerate())
+    with pytest.raises(BelieverError, match="no model"):
+        connect(server.address, model="other")
+    for thread in set(threading.enumerate()) - before:
+        thread.join(10)
+        assert not thread.is_alive()
