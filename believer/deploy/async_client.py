@@ -15,7 +15,6 @@ from believer.deploy.connection import (
     CLOSE_SECONDS,
     FAILURES,
     STEPS_METHOD,
-    Attempts,
     Connection,
     ConnectOptions,
     agent_closed,
@@ -25,6 +24,8 @@ from believer.deploy.connection import (
 from believer.deploy.conversation import Conversation, open_request
 from believer.deploy.errors import ServingError
 from believer.deploy.files import read_spec
+from believer.deploy.stream import AsyncStream
+from believer.deploy.watchdog import Watchdog
 from believer.spec import ModelSpec
 from believer.v1 import agent_pb2 as pb
 from believer.v1.agent_pb2_grpc import AgentStub
@@ -62,8 +63,8 @@ class AsyncAgent:
         self._connection = connection
         self._channel = connection.channel(grpc.aio)
         self._stub = AgentStub(self._channel)
-        self._steps = self._channel.stream_stream(STEPS_METHOD)
-        self._idle: list[grpc.aio.StreamStreamCall] = []
+        self._idle: list[AsyncStream] = []
+        self._watchdog = Watchdog(self)
         self._closed = False
 
     @classmethod
@@ -101,11 +102,11 @@ class AsyncAgent:
 
     async def close(self) -> None:
         self._closed = True
-        # Ended in order, streams leave no events behind for a loop that is about to close.
-        with suppress(*FAILURES):
+        with suppress(TimeoutError):
             async with asyncio.timeout(CLOSE_SECONDS):
-                await asyncio.gather(*map(_end, self._idle))
+                await asyncio.gather(*(stream.end() for stream in self._idle))
         self._drop_idle_streams()
+        self._watchdog.stop()
         await self._channel.close()
 
     async def _call(self, method: Callable[..., Any], request: Any, timeout: float | None) -> Any:
@@ -122,7 +123,7 @@ class AsyncAgent:
         attempts = self._connection.attempts(timeout)
         while not self._closed:
             try:
-                return parse_reply(await self._exchange(request, attempts))
+                return parse_reply(await self._exchange(request, attempts.deadline))
             except FAILURES as failure:
                 self._drop_idle_streams()  # They share the connection that failed.
                 await asyncio.sleep(attempts.pause_after(failure))
@@ -130,36 +131,23 @@ class AsyncAgent:
 
     def _drop_idle_streams(self) -> None:
         while self._idle:
-            self._idle.pop().cancel()
+            self._idle.pop().close()
 
-    async def _exchange(self, request: bytes, attempts: Attempts) -> bytes | None:
-        stream = self._idle.pop() if self._idle else self._steps(metadata=self._connection.metadata)
+    async def _exchange(self, request: bytes, deadline: float) -> bytes | None:
+        if self._idle:
+            stream = self._idle.pop()
+        else:
+            stream = AsyncStream(self._channel, STEPS_METHOD, self._connection.metadata)
         reply = None
+        self._watchdog.watch(stream, deadline)
         try:
-            async with asyncio.timeout(attempts.remaining()):
-                with suppress(asyncio.InvalidStateError):  # The stream has ended: read says why.
-                    await stream.write(request)
-                answer = await stream.read()
-            reply = None if answer is grpc.aio.EOF else answer
+            reply = await stream.exchange(request)
             return reply
-        except grpc.RpcError as error:
-            # A write that races with the end of its stream hides the real status behind this
-            # one (https://github.com/grpc/grpc/issues/36066).
-            if error.code() is grpc.StatusCode.INTERNAL:
-                return None
-            raise
         finally:
-            # An unanswered stream is never reused: its late reply would go to another step.
-            if reply is None:
-                stream.cancel()
-            else:
+            if self._watchdog.release(stream) and reply is not None:
                 self._idle.append(stream)
-
-
-async def _end(stream: grpc.aio.StreamStreamCall) -> None:
-    with suppress(grpc.aio.InternalError):  # The server ended it first.
-        await stream.done_writing()
-    await stream.code()
+            else:
+                stream.close()
 
 
 class _AwaitedSession(Conversation):

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -62,14 +61,16 @@ def bench(
 async def _bench_streams(
     target: str, streams: int, lanes: int, seconds: float, options: ConnectOptions
 ) -> Result:
-    async with AsyncExitStack() as stack:
-        agent = await stack.enter_async_context(connect_async(target, **options))
-        episode = _episode(agent.spec, lanes)
-        tickers = []
-        for seed in range(streams):
-            opening: Any = agent.session(seed) if lanes == 1 else agent.vector_session(lanes, seed)
-            tickers.append(_ticker(await stack.enter_async_context(opening), episode))
-        return await time_streams(tickers, seconds, lanes)
+    async with connect_async(target, **options) as agent:
+        sessions: list[Any] = []
+        try:
+            for seed in range(streams):
+                opening = agent.session(seed) if lanes == 1 else agent.vector_session(lanes, seed)
+                sessions.append(await opening)
+            episode = _episode(agent.spec, lanes)
+            return await time_streams([_ticker(one, episode) for one in sessions], seconds, lanes)
+        finally:
+            await asyncio.gather(*(session.close() for session in sessions))
 
 
 def time_calls(tick: Callable[[int], Any], seconds: float, lanes: int = 1) -> Result:

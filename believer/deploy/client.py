@@ -4,10 +4,7 @@ A session belongs to no stream. Each step borrows an idle one from the agent, so
 as many streams as it has threads stepping at once, however many sessions it has open.
 """
 
-import math
-import threading
 import time
-import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Unpack
@@ -27,6 +24,7 @@ from believer.deploy.connection import (
 )
 from believer.deploy.files import read_spec
 from believer.deploy.stream import Stream
+from believer.deploy.watchdog import Watchdog
 from believer.v1 import agent_pb2 as pb
 from believer.v1.agent_pb2_grpc import AgentStub
 
@@ -45,8 +43,7 @@ class RemoteAgent(Agent):
         self._channel = connection.channel(grpc)
         self._stub = AgentStub(self._channel)
         self._idle: list[Stream] = []
-        self._watchdog = _Watchdog()
-        weakref.finalize(self, self._watchdog.stop)
+        self._watchdog = Watchdog(self)
         self._closed = False
         try:
             described = self._call(
@@ -111,47 +108,3 @@ class RemoteAgent(Agent):
                 self._idle.append(stream)
             else:
                 stream.close()
-
-
-class _Watchdog:
-    """Cancels streams whose reply is overdue, since gRPC's deadlines cover only whole streams.
-
-    A step wakes this thread only if its deadline is the earliest, which with a steady timeout
-    happens about once per timeout.
-    """
-
-    def __init__(self) -> None:
-        self._deadlines: dict[Stream, float] = {}
-        self._next_check = math.inf
-        self._changed = threading.Event()
-        self._stopped = False
-        threading.Thread(target=self._run, name="believer-deadlines", daemon=True).start()
-
-    def watch(self, stream: Stream, deadline: float) -> None:
-        self._deadlines[stream] = deadline
-        if deadline < self._next_check:
-            self._changed.set()
-
-    def release(self, stream: Stream) -> bool:
-        """Stop watching. False if the stream's deadline got there first."""
-        return self._deadlines.pop(stream, None) is not None
-
-    def stop(self) -> None:
-        self._stopped = True
-        self._changed.set()
-
-    def _run(self) -> None:
-        while True:
-            # In this order, a new deadline is either in the copy below or sets the event.
-            self._next_check = math.inf
-            self._changed.clear()
-            if self._stopped:
-                return
-            now, earliest = time.monotonic(), math.inf
-            for stream, deadline in self._deadlines.copy().items():
-                if deadline > now:
-                    earliest = min(earliest, deadline)
-                elif self.release(stream):
-                    stream.cancel()
-            self._next_check = earliest
-            self._changed.wait(min(earliest - now, 3600))

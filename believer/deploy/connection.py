@@ -112,7 +112,7 @@ class Attempts:
     def remaining(self) -> float:
         return max(self.deadline - time.monotonic(), 0.0)
 
-    def pause_after(self, failure: Exception) -> float:
+    def pause_after(self, failure: grpc.RpcError | Unavailable) -> float:
         """Seconds to wait before the next try. Raises a typed error if there should be none."""
         error = self._typed(failure)
         if isinstance(error, DeadlineExceeded):
@@ -128,10 +128,10 @@ class Attempts:
             raise error from None
         return pause
 
-    def _typed(self, failure: Exception) -> ServingError:
+    def _typed(self, failure: grpc.RpcError | Unavailable) -> ServingError:
         if isinstance(failure, ServingError):
             return failure
-        if not isinstance(failure, grpc.RpcError) or not self.remaining():
+        if not self.remaining():
             return DeadlineExceeded(f"no reply from {self._address} in {self._timeout:g} s")
         code, details = failure.code(), failure.details() or ""
         if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
@@ -148,7 +148,7 @@ class Attempts:
 
 
 # What a try can end in that `Attempts.pause_after` has a verdict on.
-FAILURES = (grpc.RpcError, Unavailable, TimeoutError)
+FAILURES = (grpc.RpcError, Unavailable)
 
 
 def parse_reply(payload: bytes | None) -> pb.StepReply:

@@ -67,6 +67,10 @@ def unknown_session() -> NotFound:
     return NotFound("the session is unknown, closed or expired: open a new one")
 
 
+def internal_error() -> ServingError:
+    return ServingError("internal error: see the server's log")
+
+
 _BY_NUMBER = {kind.code.value[0]: kind for kind in ServingError.__subclasses__()}
 
 

@@ -39,6 +39,9 @@ def read_spec(text: str | None) -> ModelSpec:
                 f"the model has format version {version}, and this believer reads up to "
                 f"{FORMAT_VERSION}: upgrade believer"
             )
-        return ModelSpec.model_validate_json(text)
+        spec = ModelSpec.model_validate_json(text)
     except (ValueError, KeyError, TypeError):
         raise ModelError("the model's metadata are damaged: export it again") from None
+    if not spec.observation or any(field.size < 1 for field in (*spec.observation, spec.action)):
+        raise ModelError("the model has an observation or an action with no elements")
+    return spec

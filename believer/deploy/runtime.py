@@ -167,8 +167,11 @@ def _open_cuda_session(content: bytes, threads: int) -> onnxruntime.InferenceSes
         onnxruntime.preload_dlls()
     # TF32 keeps 10 bits of mantissa, which would make a GPU's actions differ from a CPU's.
     providers = [(_CUDA, {"use_tf32": 0}), "CPUExecutionProvider"]
-    onnxruntime.set_default_logger_severity(4)
-    session = _open_session(content, providers, threads)
+    onnxruntime.set_default_logger_severity(4)  # Its log of a failure runs to many lines.
+    try:
+        session = _open_session(content, providers, threads)
+    finally:
+        onnxruntime.set_default_logger_severity(2)
     # onnxruntime lists CUDA as available even where it cannot load, and then uses the CPU.
     if _CUDA not in session.get_providers():
         raise RuntimeError("onnxruntime could not load the CUDA and cuDNN libraries")

@@ -1,10 +1,12 @@
-"""A gRPC stream that sends a request and waits for its reply on the calling thread.
+"""gRPC streams that send a request and await its reply as one operation.
 
-grpcio's public blocking streams pass each message through two helper threads, which costs about a
-quarter of a step's latency. This drives a call the way grpcio drives its own blocking unary calls.
-It is the only module that uses grpcio's internal `cygrpc` layer.
+grpcio's public streams make that two operations, and the blocking one passes each message through
+two helper threads, which together cost about a quarter of a step. These drive a call the way grpcio
+drives its own unary calls. This is the only module that uses grpcio's internal `cygrpc` layer.
 """
 
+import asyncio
+from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -73,3 +75,41 @@ class Stream:
         if event.tag == "ended":
             self._status = event.batch_operations[0]
         return event
+
+
+class AsyncStream:
+    """`Stream` for asyncio."""
+
+    def __init__(self, channel: grpc.aio.Channel, method: str, metadata: Any = None) -> None:
+        self._call = channel.stream_stream(method)(metadata=metadata)
+        self._loop = asyncio.get_running_loop()
+
+    async def exchange(self, request: bytes) -> bytes | None:
+        call = self._call
+        if not call._metadata_sent.is_set():
+            await call._metadata_sent.wait()
+        receive = cygrpc.ReceiveMessageOperation(0)
+        batch = cygrpc.SendMessageOperation(request, 0), receive
+        try:
+            await cygrpc.execute_batch(call._cython_call, batch, self._loop)
+            if (reply := receive.message()) is not None:
+                return reply
+        except cygrpc.InternalError:
+            pass  # The stream has ended, and its status says why.
+        if (code := await call.code()) is not grpc.StatusCode.OK:
+            raise StreamFailed(code.value[0], await call.details())
+        return None
+
+    def cancel(self) -> None:
+        with suppress(RuntimeError):  # The loop has closed, and the stream with it.
+            self._loop.call_soon_threadsafe(self.close)
+
+    def close(self) -> None:
+        self._call.cancel()
+        self._call._metadata_sent.set()  # Wakes a step that was still waiting for a connection.
+
+    async def end(self) -> None:
+        """Close in order, which leaves no events behind for a loop that is about to close."""
+        with suppress(cygrpc.InternalError):  # The server ended it first.
+            await self._call.done_writing()
+        await self._call.code()

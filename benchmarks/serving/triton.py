@@ -53,7 +53,7 @@ def install(folder: Path) -> Path:
     if not root.exists():
         venv.create(folder, with_pip=True)
         requirements = ["nvidia-pytriton==0.7.0", "numpy<2", "onnxruntime"]
-        pip = [folder / "bin" / "python", "-m", "pip", "install", "--quiet"]
+        pip = [str(folder / "bin" / "python"), "-m", "pip", "install", "--quiet"]
         subprocess.run([*pip, *requirements], check=True, stdout=sys.stderr)
     if not stub.exists():
         shutil.copy(root / "python_backend_stubs" / _PYTHON / stub.name, stub)

@@ -134,6 +134,7 @@ class Relay:
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.lose = None  # The connection is cut when the server next sends these bytes.
         self.losses = 0
+        self.after_loss = lambda: None
         threading.Thread(target=self._accept, daemon=True).start()
 
     def _accept(self):
@@ -153,6 +154,7 @@ class Relay:
                 if from_server and self.lose and self.lose in data:
                     self.lose = None
                     self.losses += 1
+                    self.after_loss()
                     break
                 sink.sendall(data)
             source.shutdown(socket.SHUT_RDWR)

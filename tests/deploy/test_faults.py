@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pytest
@@ -104,6 +104,17 @@ def test_a_lost_connection_costs_one_retry_however_many_streams_it_had(server, m
     with Relay(server.address) as relay:
         assert_same(asyncio.run(play(relay)), expected[1])
     assert relay.losses == 1
+
+
+def test_a_deadline_holds_while_reconnecting(client, server):
+    with Relay(server.address) as relay, client(relay.address) as agent:
+        session = agent.session(0)
+        stack = ExitStack()
+        relay.lose = reply_prefix(1)
+        relay.after_loss = lambda: stack.enter_context(frozen(server))
+        with stack, pytest.raises(Unavailable):
+            session.act(readings(), timeout=1)
+        assert session.settle().shape == (2,)
 
 
 def miss_a_deadline(server, session, observation, **options):

@@ -30,20 +30,21 @@ def store(request):
 
 
 def test_sessions_and_lanes_are_limited_and_nobody_is_evicted(model, store):
-    limits = "--max-sessions", 3, "--max-lanes", 10, "--max-session-lanes", 8
+    limits = "--max-sessions", 3, "--max-lanes", 802, "--max-session-lanes", 800
     observations = readings(2)
     with Believer(model, *limits, *store) as server, connect(server.address) as agent:
-        oldest, wide = agent.session(0), agent.vector_session(8)
+        oldest, wide = agent.session(0), agent.vector_session(800)
         actions = [oldest.act(observations[0])]
-        with pytest.raises(Overloaded, match="at most 8 lanes"):
-            agent.vector_session(9)
-        with pytest.raises(Overloaded, match="limit of 10"):
-            agent.vector_session(2)
+        with pytest.raises(Overloaded, match="at most 800 lanes"):
+            agent.vector_session(801)
+        for lanes in 2, 700:
+            with pytest.raises(Overloaded, match="limit of 802"):
+                agent.vector_session(lanes)
         agent.session()
         with pytest.raises(Overloaded, match="limit of 3 sessions"):
             agent.session()
         wide.close()
-        agent.vector_session(8)
+        agent.vector_session(800)
         actions.append(oldest.act(observations[1]))
     assert_same(actions, undisturbed(model, observations))
 

@@ -53,6 +53,7 @@ BAD_FILES = {
     "newer": (build(format_version=FORMAT_VERSION + 1), "upgrade believer"),
     "not json": (with_metadata(build(), {METADATA_KEY: "{"}), "metadata are damaged"),
     "wrong type": (with_metadata(build(), {METADATA_KEY: "[1]"}), "metadata are damaged"),
+    "empty field": (build((box((0,)), box((2,), path=("a",)))), "no elements"),
     "wrong memory": (build(memory_size=9), "does not fit its metadata"),
     "wrong belief": (build(code_size=2), r"belief_mean is float32\[1, 3\]"),
 }

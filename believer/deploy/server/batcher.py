@@ -8,7 +8,7 @@ import logging
 import time
 
 from believer.deploy.engine import Engine
-from believer.deploy.errors import Overloaded, ServingError
+from believer.deploy.errors import Overloaded, ServingError, internal_error
 from believer.deploy.server.config import Limits
 from believer.deploy.server.metrics import Metrics
 from believer.deploy.server.store import Store
@@ -18,6 +18,7 @@ from believer.v1 import agent_pb2 as pb
 log = logging.getLogger("believer.serve")
 
 Outcome = bytes | ServingError  # A serialised reply, or a refusal.
+Waiter = tuple[pb.StepRequest, int, asyncio.Future[Outcome]]  # With the request's size.
 
 # A longer run goes to a thread, so that health checks and new messages are not kept waiting.
 # For a shorter one, the hand-over would cost more than it saves.
@@ -29,23 +30,22 @@ class Batcher:
         self._store = store
         self._metrics = metrics
         self._max_waiting_bytes = limits.max_waiting_mb * 2**20
-        self._waiting: list[tuple[pb.StepRequest, asyncio.Future[Outcome]]] = []
+        self._waiting: list[Waiter] = []
         self._waiting_bytes = 0
         self._worker: asyncio.Task[None] | None = None
-        self._sole_session = ""
+        self._sole_session: str | None = None
         self._loop = asyncio.get_running_loop()
         self.running = 0  # Batches begun and not yet answered.
         self.last_active = 0.0  # By `time.perf_counter`.
 
     async def step(self, request: pb.StepRequest, size: int) -> Outcome:
-        session_id = request.session_id
-        if session_id == self._sole_session and not (self._worker or self.running):
+        if request.session_id == self._sole_session and not (self._worker or self.running):
             # Nobody else has stepped since this session last did, so there is no batch to join.
             return (await self._answer([request]))[0]
         if self._waiting and self._waiting_bytes + size > self._max_waiting_bytes:
             return Overloaded("too many steps are waiting: try again shortly")
         outcome = self._loop.create_future()
-        self._waiting.append((request, outcome))
+        self._waiting.append((request, size, outcome))
         self._waiting_bytes += size
         if self._worker is None:
             self._worker = self._loop.create_task(self._work())
@@ -54,13 +54,24 @@ class Batcher:
     async def _work(self) -> None:
         """Its own task, so that a cancelled stream cannot take its batch down with it."""
         while self._waiting:
-            batch, self._waiting, self._waiting_bytes = self._waiting, [], 0
-            self._sole_session = batch[0][0].session_id if len(batch) == 1 else ""
-            outcomes = await self._answer([request for request, _ in batch])
-            for (_, future), outcome in zip(batch, outcomes, strict=True):
+            batch = self._next_batch()
+            self._sole_session = next(iter(batch)) if len(batch) == 1 else None
+            outcomes = await self._answer([waiter[0] for waiter in batch.values()])
+            for (_, _, future), outcome in zip(batch.values(), outcomes, strict=True):
                 if not future.cancelled():
                     future.set_result(outcome)
         self._worker = None
+
+    def _next_batch(self) -> dict[str, Waiter]:
+        """At most one request of each session, so a batch never has more lanes than are live."""
+        batch: dict[str, Waiter] = {}
+        self._waiting = [
+            waiter
+            for waiter in self._waiting
+            if batch.setdefault(waiter[0].session_id, waiter) is not waiter
+        ]
+        self._waiting_bytes = sum(size for _, size, _ in self._waiting)
+        return batch
 
     async def _answer(self, requests: list[pb.StepRequest]) -> list[Outcome]:
         started = time.perf_counter()
@@ -72,7 +83,7 @@ class Batcher:
         except Exception:
             log.exception("a batch failed")
             outcomes, lanes = (
-                [ServingError("internal error: see the server's log")] * len(requests),
+                [internal_error()] * len(requests),
                 0,
             )
         finally:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from believer.deploy.connection import choose_name
 from believer.deploy.engine import Engine
-from believer.deploy.errors import ModelError
 from believer.deploy.files import find_model
 from believer.deploy.runtime import Model
 from believer.deploy.server.config import Config
@@ -66,7 +65,7 @@ class Catalog:
     async def _reload(self, old: Entry) -> None:
         try:
             new = await asyncio.to_thread(Entry, old.name, old.path, self._config)
-        except ModelError as error:
+        except Exception as error:  # No file may take down the models that are serving.
             self._metrics.reloads.labels(old.name, "failed").inc()
             log.error("kept the old %s: %s", old.name, error)
             return

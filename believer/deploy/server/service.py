@@ -4,6 +4,7 @@ They take and return bytes: a stored reply goes out as it is, and a request that
 gets INVALID_ARGUMENT where gRPC's own parsing would report an internal error.
 """
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -16,10 +17,11 @@ from believer.deploy.errors import (
     Overloaded,
     ServingError,
     Unavailable,
+    internal_error,
     unknown_session,
 )
 from believer.deploy.server.batcher import Batcher
-from believer.deploy.server.catalog import Catalog
+from believer.deploy.server.catalog import Catalog, Entry
 from believer.deploy.server.config import Limits
 from believer.deploy.server.metrics import Metrics
 from believer.deploy.server.store import Store
@@ -29,6 +31,7 @@ from believer.v1 import agent_pb2 as pb
 log = logging.getLogger("believer.serve")
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Agent"].full_name
+_WIDE_SESSION_LANES = 256
 Request = TypeVar("Request", bound=Message)
 
 
@@ -39,6 +42,7 @@ class Service:
         self._limits = limits
         self._metrics = metrics
         self._streams = 0
+        self._opening_wide = asyncio.Lock()
         metrics.streams.set_function(lambda: self._streams)
         self.batcher = Batcher(store, limits, metrics)
         self.accepts_sessions = True
@@ -68,8 +72,13 @@ class Service:
             raise Overloaded(
                 f"a session has at most {self._limits.max_session_lanes} lanes, got {request.lanes}"
             )
-        session = SessionState.begin(entry.engine, request)
-        await self._store.add(session)
+        if request.lanes <= _WIDE_SESSION_LANES:
+            session = await self._begin(entry, request)
+        else:
+            # Wide sessions take turns, and are refused before their lanes are allocated.
+            async with self._opening_wide:
+                self._limits.check_room(*await self._store.sweep(), request.lanes)
+                session = await self._begin(entry, request)
         return pb.OpenReply(
             session_id=session.id,
             model=entry.description,
@@ -77,6 +86,11 @@ class Service:
             idle_seconds=self._limits.idle_seconds,
             max_message_bytes=self._limits.max_message_bytes,
         ).SerializeToString()
+
+    async def _begin(self, entry: Entry, request: pb.OpenRequest) -> SessionState:
+        session = SessionState.begin(entry.engine, request)
+        await self._store.add(session)
+        return session
 
     async def _close(self, payload: bytes) -> bytes:
         if not await self._store.remove(_parse(pb.CloseRequest, payload).session_id):
@@ -97,22 +111,25 @@ class Service:
         try:
             # The next request is read only once the last reply is written, so flow control stops
             # a client that sends without reading.
-            while (payload := await context.read()) is not grpc.aio.EOF:
-                if not self.accepts_steps:
-                    await self._abort(context, Unavailable("the server is shutting down"))
-                try:
-                    request = _parse(pb.StepRequest, payload)
-                except InvalidRequest as error:
-                    await context.write(self._refusal(error, 0))
-                    continue
-                outcome = await self.batcher.step(request, len(payload))
-                if isinstance(outcome, ServingError):
-                    outcome = self._refusal(outcome, request.step)
-                await context.write(outcome)
+            while reply := await self._reply_to(await context.read(), context):
+                await context.write(reply)
         except grpc.aio.InternalError:
             log.debug("a client left before its reply was written")
         finally:
             self._streams -= 1
+
+    async def _reply_to(self, payload: Any, context: grpc.aio.ServicerContext) -> bytes | None:
+        """Apart from the loop, so that an idle stream does not hold on to its last request."""
+        if payload is grpc.aio.EOF:
+            return None
+        if not self.accepts_steps:
+            await self._abort(context, Unavailable("the server is shutting down"))
+        try:
+            request = _parse(pb.StepRequest, payload)
+        except InvalidRequest as error:
+            return self._refusal(error, 0)
+        outcome = await self.batcher.step(request, len(payload))
+        return outcome if isinstance(outcome, bytes) else self._refusal(outcome, request.step)
 
     def _unary(self, method: Callable[[bytes], Awaitable[bytes]]) -> grpc.RpcMethodHandler:
         async def handle(payload: bytes, context: grpc.aio.ServicerContext) -> bytes:
@@ -123,7 +140,7 @@ class Service:
             except Exception:
                 # gRPC would send the exception's text to the client.
                 log.exception("a call failed")
-                failure = ServingError("internal error: see the server's log")
+                failure = internal_error()
             return await self._abort(context, failure)
 
         return grpc.unary_unary_rpc_method_handler(handle)
