@@ -27,9 +27,11 @@ class TaskSimulator(Simulator):
         self._task.restart(np.arange(self.lanes))
         return self._frame()
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: np.ndarray, cut: np.ndarray | None = None) -> Step:
         task = self._task
         reward, terminated, truncated = task.step(actions)
+        if cut is not None:
+            truncated |= cut & ~terminated
         first = terminated | truncated
         final = None
         (ended,) = first.nonzero()

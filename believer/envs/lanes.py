@@ -45,7 +45,7 @@ class EnvLanes(Adapter):
                     masks.append(flatten_mask(read_mask(observation, info)))
             return self._frame(self._by_column(values), masks)
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: np.ndarray, cut: np.ndarray | None = None) -> Step:
         terminations, truncations = np.zeros(self.lanes, bool), np.zeros(self.lanes, bool)
         success = None
         rewards: list[Any] = []
@@ -53,13 +53,14 @@ class EnvLanes(Adapter):
         finals: list[np.ndarray] = []
         masks: list[np.ndarray] = []
         copy, given = self._copy, as_given(actions, self.interface.action)
+        cuts = [False] * self.lanes if cut is None else cut.tolist()
         with blaming_environment("stepping"):
-            for env, action, (read_state, read_mask) in zip(
-                self._envs, given, self._readers, strict=True
+            for env, action, is_cut, (read_state, read_mask) in zip(
+                self._envs, given, cuts, self._readers, strict=True
             ):
                 observation, reward, terminated, truncated, info = env.step(action)
                 rewards.append(reward.copy() if type(reward) is np.ndarray else reward)
-                if terminated or truncated:
+                if terminated or truncated or is_cut:
                     lane = len(rewards) - 1
                     if terminated:
                         terminations[lane] = True

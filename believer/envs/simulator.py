@@ -94,8 +94,12 @@ class Simulator(ABC):
         """Begin an episode in every lane. Different seeds give unrelated episodes."""
 
     @abstractmethod
-    def step(self, actions: np.ndarray) -> Step:
-        """Take `actions`, [B, *shape] in the environment's own form."""
+    def step(self, actions: np.ndarray, cut: np.ndarray | None = None) -> Step:
+        """Take `actions`, [B, *shape] in the environment's own form.
+
+        `cut` [B] asks to truncate those lanes' episodes after this step. A native vector
+        environment cannot, and goes on.
+        """
 
     def exact_belief(self, lane: int) -> ExactBelief | None:
         """The true distribution of a lane's current state, where the environment offers it."""

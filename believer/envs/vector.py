@@ -45,7 +45,7 @@ class VectorLanes(Adapter):
             observation, info = self._env.reset(seed=lane_seeds(seed, 1)[0])
             return self._remember(self._read(observation, info, self._everyone))
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: np.ndarray, cut: np.ndarray | None = None) -> Step:
         self._beliefs = None
         with blaming_environment("stepping"):
             own = np.array(actions, self.interface.action.dtype)

@@ -58,6 +58,7 @@ class _Board:
             for _ in range(2)
         )
         (self.action,) = arrays([interface.action])
+        self.cut = _shared(lanes, bool)
         self.reward = _shared(lanes, np.float64)
         self.terminated, self.truncated, self.success = (_shared(lanes, bool) for _ in range(3))
 
@@ -101,10 +102,11 @@ class WorkerLanes(Adapter):
         self._collect()
         return self._board.frame.select(self._everyone)
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: np.ndarray, cut: np.ndarray | None = None) -> Step:
         self._collect()
         board = self._board
         board.action[:] = actions
+        board.cut[:] = False if cut is None else cut
         for index in range(len(self._workers)):
             self._send(index, "step")
         reported_success = any(self._collect())
@@ -216,7 +218,7 @@ class _Worker:
 
     def _step(self) -> bool:
         board, share = self._board, self._share
-        step = self._lanes.step(board.action[share])
+        step = self._lanes.step(board.action[share], board.cut[share])
         board.frame.assign(share, step.frame)
         board.reward[share] = step.reward
         board.terminated[share], board.truncated[share] = step.terminated, step.truncated

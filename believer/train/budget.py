@@ -22,6 +22,7 @@ class Position(BaseModel):
     seconds: float = 0
     phase_began: float = 0  # Seconds.
     policy_began: tuple[int, float] | None = None  # Frames and seconds. A repair leaves it alone.
+    episode_steps: int = 0  # The longest episode of random play.
     code_repairs: int = 0
     belief_repairs: int = 0
     score: Score | None = None  # Of the latest ordinary episodes.

@@ -21,7 +21,9 @@ class InputConfig(Section):
     """How observations, states and actions become numbers for a network."""
 
     standardise: bool = True  # One-hot categories and centre the rest; else only scale.
-    convolutions: tuple[Convolution, ...] = ((16, 8, 4), (32, 3, 2), (32, 3, 2))
+    quieten_noise: bool = True  # Turn down inputs that flicker at random.
+    convolutions: tuple[Convolution, ...] = ((64, 8, 4), (32, 1, 1))
+    image_side: Annotated[int, Field(ge=24)] = 72  # An image is halved until it is no larger.
     pool: bool = True  # Also give each channel's maximum, which does not depend on position.
 
 
@@ -34,8 +36,9 @@ class CollectConfig(Section):
 
 
 class RepresentationConfig(Section):
-    code_size: Size = 16
-    layers: Layers = (128,)
+    code_size: Size = 8  # The part of the code that predicts rewards and its own future.
+    detail_size: Annotated[int, Field(ge=0, le=4096)] = 16  # The part that rebuilds the state.
+    layers: Layers = (128, 128)
     image_size: Size = 64
     updates: Count = 400
     epochs: Count | None = None  # Passes over the random play, in place of `updates`.
@@ -67,7 +70,7 @@ class BeliefConfig(Section):
     updates: Count = 200
     sequences: Size = 32
     window: Size = 32
-    rate: Positive = 2.5e-2
+    rate: Positive = 2e-2
     refit: Weight = 0.75  # Frames trained on for each on-policy frame.
     refit_rate: Positive = 6e-3
     replay: Annotated[int, Field(ge=1)] = 260_000  # Frames kept to refit from.
@@ -90,6 +93,9 @@ class PolicyConfig(Section):
     minibatch: Annotated[int, Field(ge=2)] = 1024
     rate: Positive = 5e-3
     entropy: Weight = 0.03
+    divergence: Weight = 0.02  # The rate falls while an update moves the policy further (KL).
+    advantage_floor: Weight = 0.1  # Smaller advantages than this share of the returns' spread stay so.
+    saturation: Weight = 0.01  # Of the penalty on logits and means that have run off.
     clip: Positive = 0.2
     gae_lambda: Share = 0.85
     value: Weight = 0.5
@@ -114,6 +120,7 @@ class Config(Section):
     threads: Annotated[int, Field(ge=1, le=256)] | None = None
     workers: Annotated[int, Field(ge=0, le=256)] | None = None
     optimiser: Literal["adam", "muon"] = "muon"
+    leak: Share = 0.1  # The slope of a ReLU below zero, so that a unit cannot die.
     bfloat16: bool = True  # For matrix products in updates, on processors that have it.
     anneal: bool = True  # Learning rates and the entropy bonus fall to zero over the budget.
     repair: bool = True  # Retrain a collapsed code, or a belief that ignores history.

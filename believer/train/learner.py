@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from believer.train import screening
 from believer.train.budget import Budget, Phase
 from believer.train.config import Config
 from believer.train.experience import Experience, Replay
@@ -18,6 +19,7 @@ from believer.train.rollout import Rollout
 
 Metrics = dict[str, Tensor | float]
 MAX_REPAIRS = 2  # Of each kind. Some tasks do hide nothing, or give nothing away.
+SCREENED = 8192  # Frames searched for noise.
 ADAPTATION = 0.05  # How far input statistics move towards one rollout's.
 
 
@@ -36,6 +38,20 @@ class Learner:
             self.optimisers["belief"] = self.belief.optimiser
         self.replay: Replay | None = None
         self.logged: Replay | None = None  # The user's dataset.
+
+    @torch.no_grad()
+    def prepare(self, sample: Experience, play: Replay) -> None:
+        """Read what can be read from a `sample` of frames and from random `play` directly."""
+        agent = self.model.agent
+        if agent.believes:
+            self.representation.prepare(sample)
+        if self.config.inputs.quieten_noise and len(play) >= SCREENED:
+            batch, _ = play.transitions(SCREENED, self.generator)
+            context = [agent.features(batch.observation), agent.actions.features(batch.action)]
+            if agent.believes:
+                context.append(self.model.representation.read_hidden(batch.next_state))
+            shown = agent.features(batch.next_observation)
+            agent.features.gain[:] = screening.noise_gains(shown, torch.cat(context, 1))
 
     def remember(self, experience: Experience) -> Replay:
         if self.replay is None:

@@ -10,6 +10,8 @@ from believer.train.process import uses_bfloat16
 
 MIN_SIDE = 16  # A thinner matrix, such as an output layer, is left to Adam.
 MOMENTUM = 0.9
+MUON_STEP = 2.3  # For a 128 x 128 matrix, this moves each entry about as far as Adam would.
+MAX_ADAM_RATE = 5e-3  # Beside Muon, whose rates would throw a bias about.
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
@@ -41,6 +43,7 @@ class Optimiser:
         }
         self.others = [parameter for parameter in self.parameters if parameter not in self.momenta]
         self.adam = torch.optim.Adam(self.others, betas=(MOMENTUM, 0.99), fused=True)
+        self.caution = 1.0  # A factor on the rate, for the owner to adapt.
         device = self.parameters[0].device
         self.bfloat16 = uses_bfloat16(config, device)
         # Enter this to compute the losses.
@@ -52,7 +55,7 @@ class Optimiser:
         terms = [weight * losses[name] for name, weight in weights.items() if weight]
         torch.stack(terms).sum().backward()
         nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True)
-        self.adam.param_groups[0]["lr"] = rate
+        self.adam.param_groups[0]["lr"] = min(rate, MAX_ADAM_RATE) if self.momenta else rate
         self.adam.step()
         for parameter, momentum in self.momenta.items():
             if (gradient := parameter.grad) is not None:
@@ -60,17 +63,19 @@ class Optimiser:
                     1
                 )
                 direction = orthogonalise(nesterov.bfloat16() if self.bfloat16 else nesterov)
-                # This scale gives each entry about the step that Adam would at the same rate.
-                scale = 0.2 * max(direction.shape) ** 0.5
+                # A step moves a layer's outputs by the same amount whatever its shape.
+                scale = MUON_STEP * max(1, len(direction) / direction.shape[1]) ** 0.5
                 parameter.data.add_(direction.reshape(parameter.shape), alpha=-rate * scale)
 
     def state(self) -> dict[str, Tensor]:
         state = {f"muon.{at}": momentum for at, momentum in enumerate(self.momenta.values())}
+        state["caution"] = torch.tensor(self.caution)
         for at, entries in self.adam.state_dict()["state"].items():
             state |= {f"adam.{at}.{name}": tensor for name, tensor in entries.items()}
         return state
 
     def load(self, state: Mapping[str, Tensor]) -> None:
+        self.caution = state["caution"].item()
         for at, momentum in enumerate(self.momenta.values()):
             momentum.copy_(state[f"muon.{at}"])
         entries: dict[int, dict[str, Tensor]] = {}

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,6 +21,15 @@ class Lanes:
         self.observation, self.state, self.mask = self.read(simulator.reset(seed))
         self.first = torch.ones(self.count, dtype=torch.bool, device=device)
         self.previous_action: Tensor | None = None
+        self.until_cut = np.zeros(self.count, np.int64)
+
+    def spread_out(self, steps: int, rng: np.random.Generator) -> None:
+        """Cut each lane's first episode short at a random one of its next `steps` steps.
+
+        Lanes with episodes of one length would otherwise stay in step for good, and each rollout
+        would show a single part of the episode.
+        """
+        self.until_cut = rng.integers(steps + 1, size=self.count)
 
     def read(self, frame: Frame) -> tuple[list[Tensor], list[Tensor], Tensor | None]:
         return (
@@ -30,9 +40,11 @@ class Lanes:
 
     def step(self, action: Tensor, oracle: Tensor) -> tuple[Experience, Step]:
         dtype = self.simulator.interface.action.dtype
-        step = self.simulator.step(action.cpu().numpy().astype(dtype))
+        cut = self.until_cut == 1
+        step = self.simulator.step(action.cpu().numpy().astype(dtype), cut)
+        self.until_cut = (self.until_cut - 1) * ~step.first
         # With a clock, running out of time is an ending like any other.
-        terminated = step.terminated | (step.truncated & self.clock)
+        terminated = step.terminated | (step.truncated & ~cut & self.clock)
         outcome = (step.reward.astype("float32"), terminated, step.truncated & ~terminated)
         experience = Experience(
             self.observation,
@@ -100,9 +112,8 @@ class Player:
         parameters, sample = agent.choose(inputs, noise, lanes.mask)
         experience, step = lanes.step(agent.actions.to_environment(sample), self.oracle)
         self.steps.append((experience, percept, parameters, sample))
-        if step.final is not None and not lanes.clock:
-            rows = experience.truncated
-            observation, state, _ = lanes.read(step.final)
+        if step.final is not None and (rows := experience.truncated).any():
+            observation, state, _ = lanes.read(step.final.select(rows.cpu().numpy()[step.truncated]))
             history = (experience.action[rows], ~rows[rows], self.memory[rows], self.oracle[rows])
             self.finals.append(self._perceive(observation, state, *history)[0])
         return step

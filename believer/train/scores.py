@@ -11,20 +11,23 @@ MIN_EPISODES = 100
 
 
 class Scoreboard:
-    """Groups episodes into windows. An oracle's episodes are never counted."""
+    """Windows of episodes. An oracle's never count, nor a lane's first, which may be cut."""
 
     def __init__(self, lanes: int) -> None:
         self.running = np.zeros(lanes)
         self.waiting = np.ones(lanes, dtype=bool)
+        self.begun = np.zeros(lanes, dtype=bool)
         self.window: list[float] = []
         self.previous: list[float] = []
 
     def record(self, step: Step, oracle: np.ndarray) -> None:
         self.running += step.reward
         ended = step.terminated | step.truncated
-        self.window += self.running[ended & ~oracle].tolist()
+        counts = ended & self.begun & ~oracle
+        self.window += self.running[counts].tolist()
+        self.begun |= ended
         self.running[ended] = 0
-        self.waiting &= ~(ended | oracle)
+        self.waiting &= ~(counts | oracle)
 
     @property
     def complete(self) -> bool:

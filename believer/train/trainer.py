@@ -42,6 +42,12 @@ def _to_check_with(play: Experience) -> Experience:
     return play.map(lambda tensor: tensor[:steps, :REPLAYED_LANES])
 
 
+def _longest_episode(play: Experience) -> int:
+    lanes, times = play.first.T.nonzero().T
+    lengths = times.diff()[lanes.diff() == 0]
+    return int(lengths.max()) if len(lengths) else 0
+
+
 class Trainer:
     learner: Learner | None
 
@@ -149,14 +155,14 @@ class Trainer:
 
     def _begin_learning(self, play: Experience) -> Learner:
         self.run.save_experience("episodes", _to_check_with(play))
+        self.position.episode_steps = _longest_episode(play)
         if self.head.model:
             self.budget.begin("policy")
             return self._learner(self.head.model)
         sources = [play] if self.head.logged is None else [play, self.head.logged]
         sample = Experience.concatenate([self._sample(source) for source in sources])
         learner = self._learner(Model.fitted_to(self.simulator, self.config, sample))
-        if learner.model.agent.believes:
-            learner.representation.prepare(sample)
+        learner.prepare(sample, Replay(play, 0))
         self.budget.begin("representation" if learner.model.agent.believes else "policy")
         return learner
 
@@ -172,6 +178,7 @@ class Trainer:
         for file in self.run.saved_play():
             file.unlink()
         lanes = self._lanes()
+        lanes.spread_out(position.episode_steps or self.simulator.time_limit or 0, self.seeds)
         player, board = Player(lanes, learner.model, self.generator), Scoreboard(lanes.count)
         judged = checked = budget.policy_progress()
         update_seconds = 0.0

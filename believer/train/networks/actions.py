@@ -15,6 +15,7 @@ from believer.train.experience import to_tensor
 from believer.train.networks.features import LIMIT
 
 MAX_JOINT_CHOICES = 64
+MAX_LOGIT = 6
 FINAL_STD = 0.025
 FORBIDDEN = -1e30  # Finite, so that a forbidden action's share of the entropy is 0 and not NaN.
 
@@ -27,6 +28,7 @@ class Actions(nn.Module):
     parameter_size: int  # What the actor outputs.
     noise_size: int
     feature_size: int
+    reach: Tensor  # The largest useful parameter.
 
     def __init__(self, field: Field) -> None:
         super().__init__()
@@ -41,6 +43,10 @@ class Actions(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """The sample's log-probability and the distribution's entropy, each [B]."""
         raise NotImplementedError
+
+    def excess(self, parameters: Tensor) -> Tensor:
+        """How far parameters lie beyond where they still have a gradient to come back by."""
+        return (parameters.abs() - self.reach).relu()
 
     def limit_noise(self, progress: float) -> None:
         """Hold exploration under a ceiling that falls as `progress` goes from 0 to 1."""
@@ -65,6 +71,7 @@ class Categorical(Actions):
         self.one_hot = one_hot
         self.feature_size = sum(choices) if one_hot else self.heads
         exists = np.arange(self.widest) < np.array(choices)[:, None]
+        self.reach = _constant(np.array(MAX_LOGIT, np.float32))
         self.low = _constant(field.bounds()[0].ravel().astype(np.int64))
         self.exists = _constant(exists.ravel())
         self.mask_entry = _constant(exists.cumsum() - 1)
@@ -146,6 +153,7 @@ class Gaussian(Actions):
         self.radius = _constant(radius.astype(precision))
         self.low = _constant(low.clip(-largest, largest).astype(precision))
         self.high = _constant(high.clip(-largest, largest).astype(precision))
+        self.reach = _constant(np.where(bounded, 1.2, np.inf).astype(np.float32))
         self.log_std = nn.Parameter(torch.full((field.size,), -0.5))
 
     def sample(self, parameters: Tensor, mask: Tensor | None, noise: Tensor) -> Tensor:

@@ -32,7 +32,8 @@ class Agent(nn.Module):
         self.features = Features(blueprint.observation, blueprint.observation_features)
         self.actions = make_actions(blueprint.action, one_hot=config.inputs.standardise)
         self.believes = config.method == "believer"
-        self.code_size = config.representation.code_size if self.believes else 0
+        code = config.representation
+        self.code_size = code.code_size + code.detail_size if self.believes else 0
         self.memory_size, self.noise_size = 1, self.actions.noise_size
         if self.believes:
             encoder = self.make_encoder(config.belief.image_size)

@@ -1,25 +1,33 @@
 """Networks that read an observation or a state."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from believer.spec import Field
 from believer.train.config import InputConfig
 from believer.train.networks.features import Features, image_axis
 
+POSITION_GAIN = 0.1
+
+
+class Rectifier(nn.LeakyReLU):
+    """Our networks' activation. Model sets its slope, and leaves a user's modules alone."""
+
 
 class MLP(nn.Sequential):
-    """Hidden layers with ReLU, then a linear layer if `outputs` is given."""
+    """Rectified hidden layers, then a linear layer if `outputs` is given."""
 
     def __init__(
         self, inputs: int, layers: Sequence[int], outputs: int | None = None, gain: float = 1.0
     ) -> None:
         modules: list[nn.Module] = []
         for before, after in itertools.pairwise([inputs, *layers]):
-            modules += [_linear(before, after, 1.0), nn.ReLU(inplace=True)]
+            modules += [_linear(before, after, 1.0), Rectifier(inplace=True)]
         self.size = layers[-1] if layers else inputs
         if outputs is not None:
             modules.append(_linear(self.size, outputs, gain, Output))
@@ -59,23 +67,34 @@ class ImageEncoder(nn.Module):
         self.register_buffer("magnitude", torch.ones(()))
         layers: list[nn.Module] = []
         channels, (height, width) = self.channels, self.sides
+        self.halvings = 0
+        while min(height, width) > config.image_side:
+            self.halvings, height, width = self.halvings + 1, height // 2, width // 2
         for after, kernel, stride in config.convolutions:
             if kernel > min(height, width):
                 break
             convolution = nn.Conv2d(channels, after, kernel, stride)
             nn.init.kaiming_normal_(convolution.weight)
-            layers += [convolution, nn.ReLU(inplace=True)]
+            nn.init.zeros_(cast(Tensor, convolution.bias))
+            layers += [convolution, Rectifier(inplace=True)]
             channels = after
             height, width = ((side - kernel) // stride + 1 for side in (height, width))
         self.convolutions = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.map_size = (height, width)
         self.output = MLP(channels * (height * width + self.pool), [size])
 
     def forward(self, image: Tensor) -> Tensor:
         image = image.permute(self.order).reshape(-1, *self.sides, self.channels)
-        maps = self.convolutions(image.permute(0, 3, 1, 2).float() / self.magnitude)
+        image = image.float()
+        for _ in range(self.halvings):  # Several times faster than avg_pool2d, on one channel.
+            image = image[:, :-1:2] + image[:, 1::2]
+            image = image[:, :, :-1:2] + image[:, :, 1::2]
+        maps = self.convolutions((image / (self.magnitude * 4**self.halvings)).permute(0, 3, 1, 2))
         flat = maps.permute(0, 2, 3, 1).flatten(1)
         if self.pool:
-            flat = torch.cat([flat, maps.amax((2, 3))], 1)
+            # Quieter positions let the network learn what a shape is before where it is.
+            strongest = functional.max_pool2d(maps, self.map_size).flatten(1)
+            flat = torch.cat([POSITION_GAIN * flat, strongest], 1)
         return self.output(flat)
 
 
@@ -105,7 +124,3 @@ class Encoder(nn.Module):
         for at, encoder in self.images.items():
             sample = arrays[int(at)][:: max(1, len(arrays[0]) // 256)]
             encoder.get_buffer("magnitude").fill_(sample.float().abs().max().item() or 1.0)
-
-
-# Builds an observation encoder, given the size of an image's encoding. The result has a `size`.
-EncoderFactory = Callable[[int], nn.Module]

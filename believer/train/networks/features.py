@@ -42,6 +42,7 @@ class Features(nn.Module):
     mean: Tensor
     variance: Tensor
     floor: Tensor  # [size] the least standard deviation.
+    gain: Tensor
     usual: Tensor  # [elements] the commonest value of each categorical element, else NaN.
 
     def __init__(self, fields: Sequence[Field], counts: FeatureCounts) -> None:
@@ -54,11 +55,12 @@ class Features(nn.Module):
         self.register_buffer("mean", torch.zeros(self.size))
         self.register_buffer("variance", torch.ones(self.size))
         self.register_buffer("floor", torch.full((self.size,), MIN_CATEGORY_STD))
+        self.register_buffer("gain", torch.ones(self.size))
         elements = sum(field.size for field in fields if image_axis(field) is None)
         self.register_buffer("usual", torch.full((elements,), torch.nan))
 
     def forward(self, arrays: Sequence[Tensor]) -> Tensor:
-        scale = torch.maximum(self.variance.sqrt(), self.floor).reciprocal()
+        scale = self.gain / torch.maximum(self.variance.sqrt(), self.floor)
         return ((self._raw(arrays) - self.mean) * scale).clamp(-LIMIT, LIMIT)
 
     def _raw(self, arrays: Sequence[Tensor]) -> Tensor:

@@ -8,7 +8,7 @@ from believer.envs.simulator import Simulator
 from believer.train.config import Config
 from believer.train.experience import Experience
 from believer.train.networks.agent import Agent, Blueprint
-from believer.train.networks.encoders import Encoder
+from believer.train.networks.encoders import Encoder, Rectifier
 from believer.train.networks.features import fit_features
 from believer.train.networks.policy import Critic
 from believer.train.networks.representation import Representation
@@ -22,6 +22,9 @@ class Model(nn.Module):
         self.critic = Critic(agent.policy.size, agent.code_size * sees_code, config.policy)
         if agent.believes:
             self.representation = Representation(agent)
+        for module in self.modules():
+            if isinstance(module, Rectifier):
+                module.negative_slope = config.leak
 
     @classmethod
     def fitted_to(cls, simulator: Simulator, config: Config, sample: Experience) -> Self:

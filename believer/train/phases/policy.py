@@ -36,9 +36,13 @@ class PolicyLearner:
         if rollout.final is not None:
             next_value[played.truncated] = self._values(rollout.final)
         ended = played.terminated | played.truncated
-        doubt = rollout.percept.doubt
-        learned = (doubt[:-1] - doubt[1:]) * ~ended
-        reward = played.reward + information * self.critic.std * learned
+        reward = played.reward
+        if information:
+            # The critic's scale includes the bonus, so using that would feed back on itself.
+            zeros = torch.zeros_like(reward)
+            scale = losses.advantages(reward, zeros, zeros, ended, self.discount, 1).std()
+            doubt = rollout.percept.doubt
+            reward = reward + information * scale * (doubt[:-1] - doubt[1:]) * ~ended
         advantage = losses.advantages(
             reward, values[:-1], next_value, ended, self.discount, self.config.gae_lambda
         )
@@ -46,14 +50,16 @@ class PolicyLearner:
 
     def update(
         self, rollout: Rollout, rate: float, entropy: float, information: float
-    ) -> dict[str, Tensor]:
+    ) -> dict[str, Tensor | float]:
         config, played = self.config, rollout.experience.flatten()
         rows = played.counted.nonzero()[:, 0]
         if len(rows) < 2:
             return {}
         advantage, returns = (tensor.flatten() for tensor in self.estimate(rollout, information))
-        advantage = (advantage - advantage[rows].mean()) / (advantage[rows].std() + 1e-20)
         returns[rows] = self.critic.standardise(returns[rows])
+        # Once a task is solved, what is left of the advantages is noise, not to be blown up.
+        scale = advantage[rows].std().maximum(config.advantage_floor * self.critic.std)
+        advantage = (advantage - advantage[rows].mean()) / (scale + 1e-20)
         percepts, samples = rollout.percept.flatten(), rollout.sample.flatten(0, 1)
         with torch.no_grad():
             old, _ = self.actions.measure(rollout.parameters.flatten(0, 1), played.mask, samples)
@@ -67,7 +73,7 @@ class PolicyLearner:
         ]
         # An encoder with weights is costly, so its stored output serves for the earlier updates.
         stored_until = len(batches) * (1 - config.encoder_epochs / config.epochs)
-        weights = {"surrogate": 1, "value": config.value, "entropy": -entropy}
+        weights = {"surrogate": 1, "value": config.value, "entropy": -entropy, "saturation": config.saturation}
         for number, batch in enumerate(batches, 1):
             percept = percepts.select(batch)
             with self.optimiser.precision:
@@ -86,6 +92,11 @@ class PolicyLearner:
                 ).mean(),
                 "value": (value - returns[batch]).square().mean(),
                 "entropy": entropies.mean(),
+                "saturation": self.actions.excess(parameters).square().sum(1).mean(),
             }
-            self.optimiser.step(means, weights, rate)
-        return means | {"divergence": 0.5 * log_ratio.square().mean()}
+            self.optimiser.step(means, weights, rate * self.optimiser.caution)
+        divergence = (log_ratio.expm1() - log_ratio).mean().item()
+        if config.divergence:
+            change = min(max((config.divergence / (divergence + 1e-9)) ** 0.25, 0.7), 1.1)
+            self.optimiser.caution = min(max(self.optimiser.caution * change, 0.02), 1)
+        return {**means, "divergence": divergence, "rate": rate * self.optimiser.caution}

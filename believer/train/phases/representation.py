@@ -2,6 +2,7 @@
 
 import torch
 
+from believer.train import screening
 from believer.train.config import Config
 from believer.train.experience import Experience, Replay
 from believer.train.networks.model import Model
@@ -40,9 +41,8 @@ class RepresentationLearner:
     def _find_observed(self, sample: Experience) -> tuple[torch.Tensor, torch.Tensor]:
         shown = self.agent.features(sample.observation)
         # The user's encoder may pass on less than the observation holds.
-        return self.network.find_observed(
-            sample.state, shown[:, :0] if self.agent.config.encoder else shown
-        )
+        shown = shown[:, :0] if self.agent.config.encoder else shown
+        return screening.find_copies(self.network.features(sample.state), shown)
 
     def update(self, replay: Replay, rate: float, kl_share: float) -> dict[str, torch.Tensor]:
         config = self.config
@@ -65,7 +65,7 @@ class RepresentationLearner:
     def collapsed(self, replay: Replay) -> bool:
         """Whether the code is nearly constant, though the hidden part of the state varies."""
         state = replay.sample(SAMPLE, self.generator).state
-        varies = (self.network.read_state(state) * self.network.hidden).var(0).sum() > 0.5
+        varies = self.network.read_hidden(state).var(0).sum() > 0.5
         return bool(varies and self.network.code(state).var(0).sum() < COLLAPSED)
 
     @torch.no_grad()

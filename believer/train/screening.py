@@ -1,0 +1,37 @@
+"""Two things that correlations in played frames can tell, before any network has learned them."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+MIN_EVIDENCE = 8  # Frames in which two features must vary together to count as the same.
+SIGNIFICANT = 6  # Standard errors of a correlation.
+NOISE_BUDGET = 8.0  # The total variance that unconnected features may keep.
+
+
+def strongest_correlation(features: Tensor, others: Tensor) -> Tensor:
+    """For each column of `features` [N, F], its largest |correlation| with one of `others`."""
+    if not others.shape[1]:
+        return features.new_zeros(features.shape[1])
+    first, second = (functional.normalize(x - x.mean(0), dim=0) for x in (features, others))
+    return (first.T @ second).abs().amax(1)
+
+
+def find_copies(state: Tensor, observation: Tensor) -> tuple[Tensor, Tensor]:
+    """Which state features the observation shows exactly, and which varied enough to tell."""
+    varied = (state != state.median(0).values).sum(0) >= MIN_EVIDENCE
+    return varied & (strongest_correlation(state.double(), observation.double()) > 1 - 1e-7), varied
+
+
+def noise_gains(features: Tensor, context: Tensor) -> Tensor:
+    """A gain for each feature that turns down those unconnected to anything in `context`.
+
+    Hundreds of inputs that flicker at random drown the rest, and let a network memorise frames.
+    A feature can still matter in ways that no correlation shows, so a few are left as they are,
+    and none is ever removed.
+    """
+    connected = strongest_correlation(features, context) > SIGNIFICANT / len(features) ** 0.5
+    variance = (features - features.mean(0)).square().mean(0)
+    total = variance[~connected].sum()
+    gain = (NOISE_BUDGET / total).sqrt().clamp(max=1)
+    return torch.where(connected | (variance < 0.1), 1, gain)
