@@ -1,11 +1,14 @@
-"""gRPC streams that send a request and await its reply as one operation.
+"""gRPC streams that send one message and receive the next as a single operation.
 
 grpcio's public streams make that two operations, and the blocking one passes each message through
-two helper threads, which together cost about a quarter of a step. These drive a call the way grpcio
-drives its own unary calls. This is the only module that uses grpcio's internal `cygrpc` layer.
+two helper threads. That costs about a quarter of a step's latency and of a server's throughput.
+These drive a call the way grpcio drives its own unary calls. This is the only module that uses
+grpcio's internals, and it is why the package allows only tested releases of grpcio.
 """
 
 import asyncio
+import gc
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -88,14 +91,8 @@ class AsyncStream:
         call = self._call
         if not call._metadata_sent.is_set():
             await call._metadata_sent.wait()
-        receive = cygrpc.ReceiveMessageOperation(0)
-        batch = cygrpc.SendMessageOperation(request, 0), receive
-        try:
-            await cygrpc.execute_batch(call._cython_call, batch, self._loop)
-            if (reply := receive.message()) is not None:
-                return reply
-        except cygrpc.InternalError:
-            pass  # The stream has ended, and its status says why.
+        if (reply := await _exchange(call._cython_call, request, self._loop)) is not None:
+            return reply
         if (code := await call.code()) is not grpc.StatusCode.OK:
             raise StreamFailed(code.value[0], await call.details())
         return None
@@ -113,3 +110,41 @@ class AsyncStream:
         with suppress(cygrpc.InternalError):  # The server ended it first.
             await self._call.done_writing()
         await self._call.code()
+
+
+class ServerStream:
+    """The server's end of a stream."""
+
+    def __init__(self, context: grpc.aio.ServicerContext) -> None:
+        self._context = context
+        # The context is a Cython object, and has no attribute through which Python sees its call.
+        (self._call,) = (
+            one for one in gc.get_referents(context) if isinstance(one, cygrpc.RPCState)
+        )
+        self._loop = asyncio.get_running_loop()
+
+    async def serve(self, reply_to: Callable[[bytes], Awaitable[bytes]]) -> None:
+        """Answer each request, until the client ends the stream or leaves.
+
+        A request is taken only once the last reply is sent, so flow control stalls a client that
+        sends without reading.
+        """
+        try:
+            await self._context.send_initial_metadata(())
+        except cygrpc.InternalError:
+            return
+        request = await self._context.read()
+        while isinstance(request, bytes):
+            # An idle stream should not hold on to its last request.
+            reply, request = await reply_to(request), None
+            request = await _exchange(self._call, reply, self._loop)
+
+
+async def _exchange(call: Any, message: bytes, loop: asyncio.AbstractEventLoop) -> bytes | None:
+    """Send `message` and receive the next one. None if the stream has ended."""
+    receive = cygrpc.ReceiveMessageOperation(0)
+    try:
+        await cygrpc.execute_batch(call, (cygrpc.SendMessageOperation(message, 0), receive), loop)
+    except cygrpc.InternalError:
+        return None
+    return receive.message()

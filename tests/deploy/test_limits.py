@@ -11,6 +11,7 @@ from benchmarks.serving.processes import Believer
 from tests.deploy.support import (
     METRICS,
     Raw,
+    action_of,
     assert_same,
     eventually,
     frozen,
@@ -102,7 +103,11 @@ def test_a_message_that_is_too_large_is_refused(tight):
         session = raw.open(lanes=1000)
         with refused("RESOURCE_EXHAUSTED"):
             raw.act(session, 1, readings(1000))
-        assert raw.act(session, 1, readings(1), lanes=[5]).shape == (2,)
+        small = step_request(session, 1, readings(1), lanes=[5])
+        replies = raw.Steps(iter([small, step_request(session, 2, readings(1000))]))
+        assert action_of(next(replies)).shape == (2,)
+        with refused("RESOURCE_EXHAUSTED"):
+            next(replies)
     with connect(tight.address) as agent, agent.vector_session(1000) as session:
         with pytest.raises(InvalidRequest, match="fewer lanes"):
             session.act(readings(1000))

@@ -23,6 +23,7 @@ Waiter = tuple[pb.StepRequest, int, asyncio.Future[Outcome]]  # With the request
 # A longer run goes to a thread, so that health checks and new messages are not kept waiting.
 # For a shorter one, the hand-over would cost more than it saves.
 _INLINE_SECONDS = 0.005
+_JOINING_ROUNDS = 8  # Bounds the delay of a batch under a flood that never pauses.
 
 
 class Batcher:
@@ -54,6 +55,7 @@ class Batcher:
     async def _work(self) -> None:
         """Its own task, so that a cancelled stream cannot take its batch down with it."""
         while self._waiting:
+            await self._let_arrivals_join()
             batch = self._next_batch()
             self._sole_session = next(iter(batch)) if len(batch) == 1 else None
             outcomes = await self._answer([waiter[0] for waiter in batch.values()])
@@ -61,6 +63,16 @@ class Batcher:
                 if not future.cancelled():
                     future.set_result(outcome)
         self._worker = None
+
+    async def _let_arrivals_join(self) -> None:
+        """Let requests that gRPC already holds reach the queue. This never sleeps."""
+        for _ in range(_JOINING_ROUNDS):
+            before = len(self._waiting)
+            # One turn of the loop collects gRPC's events, and the next runs their handlers.
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+            if len(self._waiting) == before:
+                return
 
     def _next_batch(self) -> dict[str, Waiter]:
         """At most one request of each session, so a batch never has more lanes than are live."""

@@ -7,6 +7,7 @@ sessions and one to compare-and-set them, and no step is answered before it is s
 import asyncio
 import hashlib
 import math
+import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Sequence
 from importlib.resources import files
@@ -60,7 +61,8 @@ class RedisStore:
         self._config = config
         self._limits = config.limits
         self._catalog = catalog
-        self._pinned: OrderedDict[str, Engine] = OrderedDict()  # Least recently used first.
+        # Models that the catalog lacks, each with when it was last used, oldest first.
+        self._pinned: OrderedDict[str, tuple[Engine, float]] = OrderedDict()
 
     async def add(self, session: SessionState) -> None:
         model, limits = session.engine.model, self._limits
@@ -102,6 +104,9 @@ class RedisStore:
         return bool(await self._run("remove", [id], []))
 
     async def sweep(self) -> tuple[int, int]:
+        stale = time.monotonic() - self._limits.idle_seconds
+        for sha256 in [sha256 for sha256, (_, used) in self._pinned.items() if used < stale]:
+            del self._pinned[sha256]
         sessions, lanes = await self._run("sweep", [], [])
         return sessions, lanes
 
@@ -124,21 +129,22 @@ class RedisStore:
             return error
 
     async def _pinned_engine(self, sha256: str) -> Engine:
-        if sha256 not in self._pinned:
-            content = await _guarded(self._redis.hget(MODELS, sha256))
-            if content is None or hashlib.sha256(content).hexdigest() != sha256:
-                raise ServingError("the store has lost this session's model: open a new session")
-            try:
-                model = await asyncio.to_thread(
-                    Model, content, self._config.device, self._config.threads
-                )
-            except ModelError as error:
-                raise ServingError(f"cannot load this session's model: {error}") from None
-            self._pinned[sha256] = Engine(model)
-            if len(self._pinned) > self._limits.max_stored_models:
-                self._pinned.popitem(last=False)
-        self._pinned.move_to_end(sha256)
-        return self._pinned[sha256]
+        known = self._pinned.pop(sha256, None)
+        engine = known[0] if known else await self._fetch_engine(sha256)
+        self._pinned[sha256] = engine, time.monotonic()
+        if len(self._pinned) > self._limits.max_stored_models:
+            self._pinned.popitem(last=False)
+        return engine
+
+    async def _fetch_engine(self, sha256: str) -> Engine:
+        content = await _guarded(self._redis.hget(MODELS, sha256))
+        if content is None or hashlib.sha256(content).hexdigest() != sha256:
+            raise ServingError("the store has lost this session's model: open a new session")
+        config = self._config
+        try:
+            return Engine(await asyncio.to_thread(Model, content, config.device, config.threads))
+        except ModelError as error:
+            raise ServingError(f"cannot load this session's model: {error}") from None
 
 
 def _key(id: str) -> str:

@@ -26,6 +26,7 @@ from believer.deploy.server.config import Limits
 from believer.deploy.server.metrics import Metrics
 from believer.deploy.server.store import Store
 from believer.deploy.sessions import SessionState, refusal
+from believer.deploy.stream import ServerStream
 from believer.v1 import agent_pb2 as pb
 
 log = logging.getLogger("believer.serve")
@@ -109,21 +110,15 @@ class Service:
             await self._abort(context, Overloaded(f"the server is at its limit of {limit} streams"))
         self._streams += 1
         try:
-            # The next request is read only once the last reply is written, so flow control stops
-            # a client that sends without reading.
-            while reply := await self._reply_to(await context.read(), context):
-                await context.write(reply)
-        except grpc.aio.InternalError:
-            log.debug("a client left before its reply was written")
+            await ServerStream(context).serve(self._reply_to)
+        except Unavailable as error:
+            await self._abort(context, error)
         finally:
             self._streams -= 1
 
-    async def _reply_to(self, payload: Any, context: grpc.aio.ServicerContext) -> bytes | None:
-        """Apart from the loop, so that an idle stream does not hold on to its last request."""
-        if payload is grpc.aio.EOF:
-            return None
+    async def _reply_to(self, payload: bytes) -> bytes:
         if not self.accepts_steps:
-            await self._abort(context, Unavailable("the server is shutting down"))
+            raise Unavailable("the server is shutting down")
         try:
             request = _parse(pb.StepRequest, payload)
         except InvalidRequest as error:
