@@ -67,13 +67,9 @@ def train(
             encoder=encoder,
             device=device,
         )
-    last, score = run.load("last").header.position, run.load("best").header.position.score
+    last = run.load("last").header.position
     print(f"Trained for {last.frames:,} frames in {last.seconds:.1f} s: {out}")
-    if score:
-        print(
-            f"The best checkpoint's return in training was {score.mean_return:.3f} "
-            f"± {score.stderr:.3f}, over {score.episodes:,} episodes."
-        )
+    print(run.examine()[1])
 
 
 @app.command()

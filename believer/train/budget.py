@@ -9,7 +9,9 @@ from believer.spec import Score
 from believer.train.config import Config
 
 Phase = Literal["collect", "representation", "belief", "policy", "done"]
-CLOSING_SECONDS = 1.5  # Kept back from a budget in minutes, for the last checkpoint and the exit.
+# Kept back from the budget, for the held-out episodes, the last checkpoint and the exit.
+CLOSING_SECONDS, CLOSING_SHARE = 4, 0.03
+HELD_OUT_STEPS = 128, 256
 PRETRAINING_TIME_SHARE = 0.08  # Of a budget in minutes, at most, for each phase.
 
 
@@ -27,15 +29,19 @@ class Position(BaseModel):
     belief_repairs: int = 0
     score: Score | None = None  # Of the latest ordinary episodes.
     peak: Score | None = None
+    random_score: Score | None = None
+    best_return: float | None = None  # Where the task knows it.
+    belief_learned: bool = False  # In pretraining.
 
 
 class Budget:
-    def __init__(self, config: Config, position: Position, started: float) -> None:
+    def __init__(self, config: Config, position: Position, lanes: int, started: float) -> None:
         """`started` is when this process began work, by time.monotonic."""
-        self.position = position
+        self.position, self.lanes = position, lanes
         self.frames = config.frames or float("inf")
         seconds = 60 * (config.minutes or float("inf"))
         self.seconds = max(seconds - CLOSING_SECONDS, 0.8 * seconds)
+        self.last_second = (self.seconds + seconds) / 2  # When held-out play must stop.
         self.pretraining_scale = min(1, self.frames / config.collect.full_budget)
         self._zero = started - position.seconds
 
@@ -60,10 +66,20 @@ class Budget:
         """From 0 to 1, over whatever pretraining left of the budget."""
         position = self.position
         began_frames, began_seconds = position.policy_began or (0, 0.0)
-        by_frames = (position.frames - began_frames) / max(self.frames - began_frames, 1)
+        by_frames = (position.frames - began_frames) / max(
+            self._learning_frames() - began_frames, 1
+        )
         by_time = (self.elapsed() - began_seconds) / max(self.seconds - began_seconds, 1e-9)
         return min(1, max(by_frames, by_time))
 
+    def held_out_steps(self) -> int:
+        least, most = HELD_OUT_STEPS
+        wanted = min(max(self.position.episode_steps, least), most)
+        return int(min(wanted, CLOSING_SHARE * self.frames / self.lanes))
+
+    def _learning_frames(self) -> float:
+        return self.frames - self.held_out_steps() * self.lanes
+
     def allows(self, frames: int, seconds: float = 0) -> bool:
-        within_frames = self.position.frames + frames <= self.frames
+        within_frames = self.position.frames + frames <= self._learning_frames()
         return within_frames and self.elapsed() + seconds < self.seconds

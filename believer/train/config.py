@@ -66,11 +66,11 @@ class BeliefConfig(Section):
     memory_layers: Annotated[int, Field(ge=1, le=4)] = 1
     context: Layers = (128,)
     std_floor: Positive = 0.3
-    mean: Weight = 1.0  # Of the squared error of the belief's mean.
+    mean: Weight = 2.0  # Of the squared error of the belief's mean.
     updates: Count = 200
-    sequences: Size = 32
-    window: Size = 32
-    rate: Positive = 2e-2
+    sequences: Size = 64
+    window: Size = 16
+    rate: Positive = 1.5e-2
     refit: Weight = 0.75  # Frames trained on for each on-policy frame.
     refit_rate: Positive = 6e-3
     replay: Annotated[int, Field(ge=1)] = 260_000  # Frames kept to refit from.
@@ -86,15 +86,17 @@ class PolicyConfig(Section):
     information: Weight = (
         3.0  # The bonus for resolving all doubt, in standard deviations of return.
     )
-    guide_until: Annotated[float, Field(gt=0, le=1)] = 0.5  # When both of those have faded.
+    guide_until: Annotated[float, Field(gt=0, le=1)] = 0.3  # When both of those have faded.
     horizon: Size = 32
     epochs: Size = 2
     encoder_epochs: Weight = 0.5  # How many of the epochs also train an image or user's encoder.
     minibatch: Annotated[int, Field(ge=2)] = 1024
     rate: Positive = 5e-3
-    entropy: Weight = 0.03
+    entropy: Weight = 0.05
     divergence: Weight = 0.02  # The rate falls while an update moves the policy further (KL).
-    advantage_floor: Weight = 0.1  # Smaller advantages than this share of the returns' spread stay so.
+    advantage_floor: Weight = (
+        0.1  # Smaller advantages than this share of the returns' spread stay so.
+    )
     saturation: Weight = 0.01  # Of the penalty on logits and means that have run off.
     clip: Positive = 0.2
     gae_lambda: Share = 0.85

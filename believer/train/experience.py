@@ -64,6 +64,19 @@ class Experience(Tensors):
     counted: Tensor  # False where the environment ignored the action.
     oracle: Tensor  # The policy was told the truth here, so its actions give the state away.
 
+    def longest_episode(self) -> int:
+        lanes, times = self.first.T.nonzero().T
+        lengths = times.diff()[lanes.diff() == 0]
+        return int(lengths.max()) if len(lengths) else 0
+
+    def returns(self) -> list[float]:
+        """Of as many whole episodes from each lane as every lane has, so that none is favoured."""
+        ended = self.terminated | self.truncated
+        episode = ended.cumsum(0) - ended.long()
+        totals = self.reward.new_zeros(len(episode), episode.shape[1])
+        totals.scatter_add_(0, episode, self.reward)
+        return totals[: ended.sum(0).min()].flatten().tolist()
+
     def named(self) -> dict[str, Tensor]:
         """The tensors by name, for a file."""
         named = {}

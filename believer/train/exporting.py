@@ -36,7 +36,7 @@ def export(
     if out.suffix != ".onnx":
         raise BelieverError(f"the model's name must end in .onnx, which {out} does not")
     saved = opened.load(checkpoint)
-    agent, episodes = saved.build(opened.config).agent, opened.load_experience("episodes")
+    agent, episodes = saved.build(opened.config).agent, opened.load_episodes("episodes").experience
     with threads(1):
         files = {out: compile_agent(agent, episodes, saved.header.position.score)}
         if split:

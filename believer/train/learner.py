@@ -106,7 +106,7 @@ class Learner:
         if (
             "belief" in phases
             and position.belief_repairs < MAX_REPAIRS
-            and self.belief.ignores_history()
+            and self.belief.explained() < 0.01
         ):
             position.belief_repairs += 1
             self.budget.begin("belief")

@@ -18,15 +18,15 @@ def gaussian_nll(value: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
     return 0.5 * (distance + (2 * math.pi * variance).log().sum(-1))
 
 
-def bottleneck(encoded: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
-    """A reparameterised sample, the mean and the KL of a Gaussian encoding [B, 2D].
+def bottleneck(encoded: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """A reparameterised sample and the KL of a Gaussian encoding [B, 2D].
 
     The variational information bottleneck of Alemi et al. (2017).
     """
     mean, spread = encoded.chunk(2, -1)
     std = functional.softplus(spread - 1) + 1e-4
     noise = torch.randn(mean.shape, generator=generator, device=mean.device)
-    return mean + std * noise, mean, gaussian_kl(mean, std)
+    return mean + std * noise, gaussian_kl(mean, std)
 
 
 def advantages(

@@ -9,6 +9,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
 
 from believer.envs.simulator import Simulator
 from believer.errors import BelieverError
@@ -38,6 +39,7 @@ class Monitor:
         )
         self.task = self.bar.add_task("", total=1, status="")
         self.logged = ("", -1)
+        self.board: SummaryWriter | None = None
         self.pace = ("", 0.0, 0.0)  # The phase, with its first reported progress and time.
         self.printed = -math.inf
 
@@ -47,6 +49,8 @@ class Monitor:
 
     def __exit__(self, *_: object) -> None:
         self.bar.stop()
+        if self.board:
+            self.board.close()
 
     def say(self, text: str) -> None:
         self.console.print(text, soft_wrap=True)
@@ -67,11 +71,7 @@ class Monitor:
         mark = (position.phase, int(progress * ROWS_PER_PHASE))
         if mark != self.logged:
             self.logged = mark
-            values = {name: _number(value) for name, value in metrics.items()}
-            for name, value in values.items():
-                if not math.isfinite(value):
-                    raise DivergedError(f"training diverged: {name} is {value}; lower the rates")
-            run.log(position.model_dump(include={"phase", "frames", "seconds"}) | values)
+            self._log(run, position, {name: _number(value) for name, value in metrics.items()})
         status = f"{position.frames:,} frames"
         if "return" in metrics:
             status += f", return {metrics['return']:.4g}"
@@ -85,6 +85,16 @@ class Monitor:
         if self.bar.disable and time.monotonic() - self.printed > PLAIN_LINE_SECONDS:
             self.printed = time.monotonic()
             self.say(f"{position.phase:<14} {progress:4.0%}  {status}")
+
+    def _log(self, run: Run, position: Position, values: dict[str, float]) -> None:
+        self.board = self.board or SummaryWriter(str(run.path / "tensorboard"), flush_secs=10)
+        # Pretraining plays no frames, so its curves run over updates.
+        step = position.frames if position.phase == "policy" else position.updates
+        for name, value in values.items():
+            if not math.isfinite(value):
+                raise DivergedError(f"training diverged: {name} is {value}; lower the rates")
+            self.board.add_scalar(f"{position.phase}/{name}", value, step)
+        run.log(position.model_dump(include={"phase", "frames", "seconds"}) | values)
 
 
 def _number(value: Tensor | float) -> float:

@@ -33,7 +33,9 @@ class Optimiser:
     """
 
     def __init__(self, parameters: Iterable[nn.Parameter], config: Config) -> None:
-        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        self.parameters = [
+            parameter for parameter in parameters if parameter.requires_grad and parameter.numel()
+        ]
         self.momenta = {
             parameter: torch.zeros_like(parameter)
             for parameter in self.parameters

@@ -113,7 +113,9 @@ class Player:
         experience, step = lanes.step(agent.actions.to_environment(sample), self.oracle)
         self.steps.append((experience, percept, parameters, sample))
         if step.final is not None and (rows := experience.truncated).any():
-            observation, state, _ = lanes.read(step.final.select(rows.cpu().numpy()[step.truncated]))
+            observation, state, _ = lanes.read(
+                step.final.select(rows.cpu().numpy()[step.truncated])
+            )
             history = (experience.action[rows], ~rows[rows], self.memory[rows], self.oracle[rows])
             self.finals.append(self._perceive(observation, state, *history)[0])
         return step

@@ -18,9 +18,12 @@ from believer.errors import BelieverError
 from believer.files import write_atomically
 from believer.train.budget import Position
 from believer.train.config import Config
-from believer.train.experience import Experience
+from believer.train.diagnostics import Diagnostics, diagnose
+from believer.train.episodes import Episodes
 from believer.train.networks.agent import Blueprint
 from believer.train.networks.model import Model
+from believer.train.process import threads
+from believer.train.verdict import Verdict, judge
 
 RUN_FORMAT_VERSION = 1
 Which = Literal["best", "last"]
@@ -115,13 +118,14 @@ class Run:
         except ValueError as error:
             raise _damaged(file, error) from None
 
-    def rewind(self, seconds: float) -> None:
+    def rewind(self, position: Position) -> None:
         """Drop the rows logged after the checkpoint that a resumed run goes on from."""
-        kept = (json.dumps(row) + "\n" for row in self.metrics() if row["seconds"] <= seconds)
+        rows = [row for row in self.metrics() if row["seconds"] <= position.seconds]
+        kept = (json.dumps(row) + "\n" for row in rows)
         write_atomically(self.path / "metrics.jsonl", "".join(kept).encode())
 
-    def has(self, which: Which) -> bool:
-        return self._file(which).exists()
+    def has(self, name: str) -> bool:
+        return self._file(name).exists()
 
     def save(self, which: Which, checkpoint: Checkpoint) -> None:
         self._write(which, checkpoint.tensors, {"header": checkpoint.header.model_dump_json()})
@@ -135,11 +139,19 @@ class Run:
         except (ValidationError, KeyError) as error:
             raise _damaged(self._file(which), error) from None
 
-    def save_experience(self, name: str, experience: Experience) -> None:
-        self._write(name, experience.named(), {})
+    def save_episodes(self, name: str, episodes: Episodes) -> None:
+        self._write(name, episodes.named(), {})
 
-    def load_experience(self, name: str) -> Experience:
-        return Experience.from_named(self._read(name)[0])
+    def load_episodes(self, name: str) -> Episodes:
+        return Episodes.from_named(self._read(name)[0])
+
+    def examine(self) -> tuple[Diagnostics | None, Verdict]:
+        """Measure the best checkpoint on its held-out episodes, which a finished run has."""
+        best, measured = self.load("best"), None
+        if self.has("held-out") and self.load("last").header.position.phase == "done":
+            with threads(1):
+                measured = diagnose(best.build(self.config), self.load_episodes("held-out"))
+        return measured, judge(measured, best.header.position)
 
     def saved_play(self) -> list[Path]:
         """The pieces of random play that are kept until pretraining is over."""

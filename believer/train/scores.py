@@ -10,6 +10,13 @@ from believer.spec import Score
 MIN_EPISODES = 100
 
 
+def score_of(returns: list[float]) -> Score | None:
+    if len(returns) < 2:
+        return None
+    stderr = np.std(returns, ddof=1) / math.sqrt(len(returns))
+    return Score(mean_return=np.mean(returns), stderr=stderr, episodes=len(returns))
+
+
 class Scoreboard:
     """Windows of episodes. An oracle's never count, nor a lane's first, which may be cut."""
 
@@ -35,11 +42,7 @@ class Scoreboard:
         return len(self.window) >= MIN_EPISODES and not self.waiting.any()
 
     def score(self) -> Score | None:
-        returns = self.window if self.complete else self.previous + self.window
-        if len(returns) < 2:
-            return None
-        stderr = np.std(returns, ddof=1) / math.sqrt(len(returns))
-        return Score(mean_return=np.mean(returns), stderr=stderr, episodes=len(returns))
+        return score_of(self.window if self.complete else self.previous + self.window)
 
     def turn_over(self) -> None:
         self.previous, self.window = self.window, []

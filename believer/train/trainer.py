@@ -10,6 +10,7 @@ import torch
 
 from believer.envs.simulator import Simulator, SimulatorError
 from believer.train.budget import Budget, Phase, Position
+from believer.train.episodes import Episodes, play_held_out
 from believer.train.experience import Experience, Replay
 from believer.train.learner import Learner, Metrics
 from believer.train.monitor import DivergedError, Monitor
@@ -18,7 +19,7 @@ from believer.train.networks.model import Model
 from believer.train.process import Interrupted, Stop
 from believer.train.rollout import Lanes, Player
 from believer.train.runs import Checkpoint, Header, Run
-from believer.train.scores import Scoreboard, holds_up
+from believer.train.scores import Scoreboard, holds_up, score_of
 
 CHECKPOINT_SECONDS = 20
 JUDGE_EVERY = 0.04  # Of the policy phase.
@@ -42,12 +43,6 @@ def _to_check_with(play: Experience) -> Experience:
     return play.map(lambda tensor: tensor[:steps, :REPLAYED_LANES])
 
 
-def _longest_episode(play: Experience) -> int:
-    lanes, times = play.first.T.nonzero().T
-    lengths = times.diff()[lanes.diff() == 0]
-    return int(lengths.max()) if len(lengths) else 0
-
-
 class Trainer:
     learner: Learner | None
 
@@ -65,14 +60,18 @@ class Trainer:
         self.device, self.monitor, self.stop = device, monitor, stop
         last = run.load("last") if run.has("last") else None
         self.position = last.header.position if last else Position()
-        self.budget = Budget(self.config, self.position, started)
         self.play = [
-            run.load_experience(file.stem).map(lambda tensor: tensor.to(device))
+            run.load_episodes(file.stem).experience.map(lambda tensor: tensor.to(device))
             for file in run.saved_play()
         ]
         self.pieces_saved = len(self.play)
         if not last:
             self.position.frames = sum(piece.first.numel() for piece in self.play)
+            logged = (
+                row["seconds"] for row in run.metrics() if row["frames"] <= self.position.frames
+            )
+            self.position.seconds = max(logged, default=0)
+        self.budget = Budget(self.config, self.position, simulator.lanes, started)
         # A resumed run must not play the episodes that it has already played.
         self.seeds = np.random.default_rng([self.config.seed, self.position.frames])
         self.generator = torch.Generator(device).manual_seed(self._seed())
@@ -84,7 +83,7 @@ class Trainer:
                 optimiser.load(last.part(name))
         if self.position.phase == "done":  # The budget may have been raised.
             self.position.phase = "policy"
-        run.rewind(self.position.seconds)
+        run.rewind(self.position)
 
     def train(self) -> None:
         try:
@@ -105,6 +104,7 @@ class Trainer:
         is_first = phase == "representation"
         self._follow(learner.learn_representation() if is_first else learner.learn_belief())
         if not self._repairs(learner, phase):
+            self.position.belief_learned = not is_first and learner.belief.explained() > 0.1
             self.budget.begin("belief" if is_first else "policy")
 
     def _repairs(self, learner: Learner, *phases: Phase) -> bool:
@@ -154,8 +154,10 @@ class Trainer:
             yield progress, {}
 
     def _begin_learning(self, play: Experience) -> Learner:
-        self.run.save_experience("episodes", _to_check_with(play))
-        self.position.episode_steps = _longest_episode(play)
+        self.run.save_episodes("episodes", Episodes(_to_check_with(play)))
+        self.position.episode_steps = play.longest_episode()
+        self.position.random_score = score_of(play.returns())
+        self.position.best_return = self.simulator.best_return()
         if self.head.model:
             self.budget.begin("policy")
             return self._learner(self.head.model)
@@ -207,8 +209,23 @@ class Trainer:
                 if self._repairs(learner, "representation", "belief"):
                     return
         self._judge()
+        self._hold_out()
         position.phase = "done"
         self._save()
+
+    def _hold_out(self) -> None:
+        """Play fresh episodes with the best checkpoint, for the diagnostics and the report."""
+
+        def goes_on() -> bool:
+            self.position.frames += self.simulator.lanes
+            self.stop.check()
+            return self.budget.elapsed() < self.budget.last_second
+
+        left = (self.budget.frames - self.position.frames) / self.simulator.lanes
+        if steps := int(min(self.budget.held_out_steps(), left)):
+            best = self.run.load("best").build(self.config).to(self.device)
+            player = Player(self._lanes(), best, self.generator)
+            self.run.save_episodes("held-out", play_held_out(player, steps, goes_on))
 
     def _judge(self) -> None:
         score, peak = self.position.score, self.position.peak
@@ -246,7 +263,7 @@ class Trainer:
     def _save(self) -> None:
         if unsaved := self.play[self.pieces_saved :]:
             name = f"play-{len(self.run.saved_play()):06}"
-            self.run.save_experience(name, Experience.concatenate(unsaved))
+            self.run.save_episodes(name, Episodes(Experience.concatenate(unsaved)))
             self.pieces_saved = len(self.play)
         if self.learner is not None:
             self.run.save("last", self._checkpoint(with_optimisers=True))

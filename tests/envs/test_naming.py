@@ -75,7 +75,7 @@ shared = Counter()
         ("CartPole-v9", "did you mean 'CartPole-v"),
         ("popgym-Absent-v0", "popgym:popgym-Absent-v0"),
         ("no_such_module:Env-v0", "No module named 'no_such_module'"),
-        ("absent.py:make", "no such environment file"),
+        ("absent.py:make", "no such file"),
         ("env.py", "env.py:make"),
         (lambda: 3, "must return a gymnasium.Env"),
         (lambda: shared, "a new environment each time"),

@@ -16,7 +16,7 @@ from believer.train.networks.features import LIMIT
 
 MAX_JOINT_CHOICES = 64
 MAX_LOGIT = 6
-FINAL_STD = 0.025
+FINAL_STD = 0.1
 FORBIDDEN = -1e30  # Finite, so that a forbidden action's share of the entropy is 0 and not NaN.
 
 

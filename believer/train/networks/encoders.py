@@ -1,6 +1,7 @@
 """Networks that read an observation or a state."""
 
 import itertools
+import warnings
 from collections.abc import Sequence
 from typing import cast
 
@@ -46,8 +47,9 @@ class Output(nn.Linear):
 
 
 def _linear(inputs: int, outputs: int, gain: float, kind: type[nn.Linear] = nn.Linear) -> nn.Linear:
-    layer = kind(inputs, outputs)
-    nn.init.normal_(layer.weight, std=gain / inputs**0.5)
+    with warnings.catch_warnings(action="ignore"):  # A part that is switched off has no units.
+        layer = kind(inputs, outputs)
+    nn.init.normal_(layer.weight, std=gain / max(inputs, 1) ** 0.5)
     nn.init.zeros_(layer.bias)
     return layer
 

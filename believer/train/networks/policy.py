@@ -79,15 +79,13 @@ class Critic(nn.Module):
 
     @torch.no_grad()
     def standardise(self, returns: Tensor) -> Tensor:
-        """Move the units towards `returns`, keeping every value as it is (PopArt)."""
+        """Move the units towards `returns`, keeping the differences between values as they are."""
         rate = torch.where(self.std > 0, 0.1, 1.0)
         mean = self.mean.lerp(returns.mean(), rate)
         std = self.std.square().lerp((returns - mean).square().mean(), rate).sqrt()
         std = std.clamp_min(1e-4 * mean.abs() + 1e-12)
-        weight, bias = list(self.network.parameters())[-2:]
-        kept = (self.std / std).clamp(max=2)
-        weight.mul_(kept)
-        bias.mul_(kept).add_(torch.where(self.std > 0, (self.mean - mean) / std, 0))
+        for parameter in list(self.network.parameters())[-2:]:
+            parameter.mul_((self.std / std).clamp(max=2))
         self.mean.copy_(mean)
         self.std.copy_(std)
         return (returns - mean) / std

@@ -11,23 +11,32 @@ from believer.train.networks.features import Features
 
 
 class Representation(nn.Module):
+    """The code has two parts, both under the information bottleneck.
+
+    The *relevant* part is the paper's: with the observation's encoding, it predicts the reward and
+    the next encodings. Where rewards are rare that is too little to learn from, so the *detail*
+    rebuilds what the observation leaves out of the state. It is linear in the state's features,
+    which makes a belief's mean linear in their probabilities, and so easy to learn and to act on.
+    """
+
     def __init__(self, agent: Agent) -> None:
         super().__init__()
         config = agent.config.representation
-        self.parts = [config.code_size, config.detail_size]
-        size, seen = agent.code_size, max(self.parts)
+        size, seen = config.code_size, max(config.code_size, config.detail_size)
         self.features = Features(agent.blueprint.state, agent.blueprint.state_features)
         self.read_state = Encoder(self.features, agent.config.inputs, config.image_size)
         self.read_observation = agent.make_encoder(config.image_size)
         self.hidden = nn.Buffer(torch.ones(self.read_state.size))  # 0 for an observed feature.
         self.state_encoder = MLP(self.read_state.size, config.layers, 2 * size)
-        self.observation_trunk = MLP(self.read_observation.size + 1, config.layers)
-        self.observation_encoder = MLP(self.observation_trunk.size, (), 2 * seen)
-        width = self.observation_trunk.size
-        self.sizes = [1, config.code_size, seen]
-        inputs = config.code_size + seen + agent.actions.feature_size
-        self.dynamics = MLP(inputs, (width, width), sum(self.sizes), gain=0.1)
-        self.decoder = MLP(size + seen, (width,), max(self.features.size, 1), gain=0.1)
+        self.detail_encoder = MLP(self.read_state.size, (), config.detail_size, gain=0.3)
+        self.detail_spread = nn.Parameter(torch.zeros(config.detail_size))
+        self.observation_encoder = MLP(self.read_observation.size, config.layers, 2 * seen)
+        self.sizes = [1, size, seen]
+        inputs = size + seen + agent.actions.feature_size
+        self.dynamics = MLP(inputs, config.layers, sum(self.sizes), gain=0.1)
+        rebuilt = self.features.size if config.detail_size else 0
+        self.from_detail = MLP(config.detail_size, (), rebuilt, gain=0.3)
+        self.from_observation = MLP(seen, config.layers[-1:], rebuilt, gain=0.1)
         self.reward_mean = nn.Buffer(torch.zeros(()))
         self.reward_variance = nn.Buffer(torch.ones(()))
 
@@ -36,37 +45,38 @@ class Representation(nn.Module):
 
     def code(self, state: list[Tensor]) -> Tensor:
         """φ(s), [B, D]: the mean of the state's encoding."""
-        return self.state_encoder(self.read_hidden(state)).chunk(2, 1)[0]
+        hidden = self.read_hidden(state)
+        relevant, _ = self.state_encoder(hidden).chunk(2, 1)
+        return torch.cat([relevant, self.detail_encoder(hidden)], 1)
 
     def _observe(self, observation: list[Tensor]) -> Tensor:
-        encoded = self.read_observation(observation)
-        padded = torch.nn.functional.pad(encoded, (0, 1))
-        return self.observation_encoder(self.observation_trunk(padded))
+        return self.observation_encoder(self.read_observation(observation))
 
     def losses(
         self, batch: Transitions, action: Tensor, generator: torch.Generator
     ) -> dict[str, Tensor]:
         """Per-transition losses, each [B]. `action` holds the actions' features."""
         hidden = self.read_hidden(batch.state)
-        code, _, kl = losses.bottleneck(self.state_encoder(hidden), generator)
-        seen, _, _ = losses.bottleneck(self._observe(batch.observation), generator)
+        relevant, relevant_kl = losses.bottleneck(self.state_encoder(hidden), generator)
+        spread = self.detail_spread.expand(len(hidden), -1)
+        detail = torch.cat([self.detail_encoder(hidden), spread], 1)
+        detail, detail_kl = losses.bottleneck(detail, generator)
+        seen, _ = losses.bottleneck(self._observe(batch.observation), generator)
         with torch.no_grad():
             goes_on = ~batch.terminated[:, None]
-            next_code = self.code(batch.next_state).split(self.parts, 1)[0] * goes_on
+            next_code = self.code(batch.next_state)[:, : relevant.shape[1]] * goes_on
             next_seen = self._observe(batch.next_observation).chunk(2, 1)[0] * goes_on
+            # No bottleneck holds the observation's encoding to a scale.
             next_seen = next_seen / next_seen.square().mean().sqrt().clamp_min(1)
         reward_std = self.reward_variance.sqrt().maximum(1e-3 * self.reward_mean.abs())
         reward = ((batch.reward - self.reward_mean) / (reward_std + 1e-20)).clamp(-30, 30)
-        relevant, detail = code.split(self.parts, 1)
         predicted = self.dynamics(torch.cat([relevant, seen, action], 1)).split(self.sizes, 1)
-        flat = self.features.size
-        # Reconstruction wants every hidden detail, so it may read the relevant part but not shape it.
-        rebuilt = self.decoder(torch.cat([relevant.detach(), detail, seen], 1))
-        rebuilt = rebuilt[:, :flat] * self.hidden[:flat]
+        rebuilt = self.from_detail(detail) + self.from_observation(seen)
+        flat = rebuilt.shape[1]
         return {
-            "kl": kl,
+            "kl": relevant_kl + detail_kl,
             "reward": (predicted[0][:, 0] - reward).square(),
             "next_state": (predicted[1] - next_code).square().sum(1) * batch.has_next,
             "next_observation": (predicted[2] - next_seen).square().sum(1) * batch.has_next,
-            "reconstruction": (rebuilt - hidden[:, :flat]).square().sum(1),
+            "reconstruction": (rebuilt * self.hidden[:flat] - hidden[:, :flat]).square().sum(1),
         }

@@ -122,7 +122,7 @@ class GaussianVAE(VAE):
         self, context: Tensor, code: Tensor, generator: torch.Generator
     ) -> dict[str, Tensor]:
         encoded = self.encoder(torch.cat([code, context], 1))
-        latent, _, kl = losses.bottleneck(encoded, generator)
+        latent, kl = losses.bottleneck(encoded, generator)
         mean, std = self._decode(context, latent)
         from_prior, _ = self._decode(context, torch.zeros_like(latent))
         return {

@@ -1,5 +1,6 @@
 """Phase 2: learn the belief p(φ(s) | history)."""
 
+import math
 from collections import deque
 
 import torch
@@ -18,6 +19,7 @@ class BeliefLearner:
         parameters = [*self.agent.history.parameters(), *self.agent.vae.parameters()]
         self.optimiser = Optimiser(parameters, config)
         self.frames_per_update = self.config.sequences * self.config.window
+        self._centre: torch.Tensor | None = None
         self._errors: deque[torch.Tensor] = deque(maxlen=32)
         self._streams: dict[Replay, Streams] = {}
 
@@ -40,13 +42,17 @@ class BeliefLearner:
         ordinary = ~batch.oracle
         means = {name: (term * ordinary).mean() for name, term in terms.items()}
         self.optimiser.step(means, {"reconstruction": 1, "kl": 1, "mean": config.mean}, rate)
-        means["code_variance"] = ((code - code.mean(0)).square().sum(1) * ordinary).mean()
+        # One batch holds few episodes, so its own mean would be a better guess than any prior.
+        self._centre = (
+            code.mean(0) if self._centre is None else self._centre.lerp(code.mean(0), 0.05)
+        )
+        means["code_variance"] = ((code - self._centre).square().sum(1) * ordinary).mean()
         self._errors.append(torch.stack([means["mean"].detach(), means["code_variance"]]))
         return means
 
-    def ignores_history(self) -> bool:
-        """Whether the belief's mean has lately been no nearer the code than a constant is."""
+    def explained(self) -> float:
+        """The share of the code's variance that the belief has lately explained; NaN if unknown."""
         if len(self._errors) < 8:
-            return False
-        error, variance = torch.stack(list(self._errors)).mean(0)
-        return bool(variance > COLLAPSED and error > 0.99 * variance)
+            return math.nan
+        error, variance = torch.stack(list(self._errors)).mean(0).tolist()
+        return 1 - error / variance if variance > COLLAPSED else math.nan

@@ -73,7 +73,12 @@ class PolicyLearner:
         ]
         # An encoder with weights is costly, so its stored output serves for the earlier updates.
         stored_until = len(batches) * (1 - config.encoder_epochs / config.epochs)
-        weights = {"surrogate": 1, "value": config.value, "entropy": -entropy, "saturation": config.saturation}
+        weights = {
+            "surrogate": 1,
+            "value": config.value,
+            "entropy": -entropy,
+            "saturation": config.saturation,
+        }
         for number, batch in enumerate(batches, 1):
             percept = percepts.select(batch)
             with self.optimiser.precision:

@@ -1,0 +1,1 @@
+"""Wall time to a good policy: `python -m benchmarks.training --help`."""

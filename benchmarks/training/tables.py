@@ -1,0 +1,39 @@
+"""Results as a Markdown table."""
+
+from typing import Any
+
+from benchmarks.training.suites import PEER
+
+Result = dict[str, Any]
+
+
+def table(results: list[Result]) -> str:
+    peers = {r["case"]: r for r in results if r["learner"] == PEER and "error" not in r}
+    columns = ["Task", "Seed", "Return", "Wall time", "Frames", "Frames/s", "Memory", "Notes"]
+    rows = [columns, ["---"] * len(columns), *(_row(r, peers.get(r["case"])) for r in results)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _row(result: Result, peer: Result | None) -> list[str]:
+    is_peer = result["learner"] == PEER
+    start = [result["case"] + f", {PEER}" * is_peer, str(result["seed"])]
+    if "error" in result:
+        return [*start, "failed", "", "", "", "", result["error"]]
+    notes = []
+    if "success_rate" in result:
+        notes.append(f"{result['success_rate']:.1%} won, in {result['mean_length']:.1f} steps")
+    if peer and not is_peer:
+        reached = (at for at, score in result["curve"] if score >= peer["mean_return"])
+        when = next(reached, None)
+        notes.append(
+            "never reached the peer" if when is None else f"passed the peer at {when:.0f} s"
+        )
+    return [
+        *start,
+        f"{result['mean_return']:.3f} ± {result['stderr']:.3f}",
+        f"{result['seconds']:.0f} s",
+        f"{result['frames'] / 1e6:.2f}M",
+        f"{result['frames_per_second']:,.0f}" if result["frames_per_second"] else "",
+        "" if is_peer else f"{result['megabytes'] / 1000:.2f} GB",
+        "; ".join(notes),
+    ]
