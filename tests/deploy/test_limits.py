@@ -1,4 +1,5 @@
 import asyncio
+import queue
 import time
 
 import grpc
@@ -103,9 +104,12 @@ def test_a_message_that_is_too_large_is_refused(tight):
         session = raw.open(lanes=1000)
         with refused("RESOURCE_EXHAUSTED"):
             raw.act(session, 1, readings(1000))
-        small = step_request(session, 1, readings(1), lanes=[5])
-        replies = raw.Steps(iter([small, step_request(session, 2, readings(1000))]))
+        requests = queue.SimpleQueue()
+        replies = raw.Steps(iter(requests.get, None))
+        requests.put(step_request(session, 1, readings(1), lanes=[5]))
         assert action_of(next(replies)).shape == (2,)
+        requests.put(step_request(session, 2, readings(1000)))
+        requests.put(None)
         with refused("RESOURCE_EXHAUSTED"):
             next(replies)
     with connect(tight.address) as agent, agent.vector_session(1000) as session:
