@@ -169,6 +169,9 @@ class Learner:
             )
             metrics |= {f"representation/{name}": term for name, term in terms.items()}
         belief = self.config.belief
+        if self.config.anneal and (explained := self.belief.explained()) > 0.9:
+            # Most of a nearly exact belief's error comes from the updates themselves.
+            decay *= max(0.15, (10 * (1 - explained)) ** 0.5)
         for update in self._turns(belief.refit * frames / self.belief.frames_per_update):
             terms = self.belief.update(self.source(update, logged_share), belief.refit_rate * decay)
             metrics |= {f"belief/{name}": term for name, term in terms.items()}

@@ -1,7 +1,7 @@
 """sb3-contrib's RecurrentPPO on a budget of minutes: TASK SEED MINUTES EPISODES.
 
-It gets what believer's defaults get where it can: scaled rewards and observations, and a learning rate that
-falls over the budget. The score is printed as JSON.
+It gets what believer's defaults get where it can: scaled rewards and observations, and a
+learning rate that falls over the budget. The score is printed as JSON.
 """
 
 import time

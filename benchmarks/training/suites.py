@@ -46,7 +46,7 @@ SUITES = {
     "public": [
         Case(task.partition(":")[2], task, seeds, episodes, minutes=5, learner=learner)
         for task in _PUBLIC
-        for learner, seeds, episodes in (("believer", 2, 5000), (PEER, 1, 1000))
+        for learner, seeds, episodes in (("believer", 2, 5000), (PEER, 1, 320))
     ],
     "paper": [
         Case(f"{task} paper", task, 1, 200, ("--preset", "paper"), minutes=1)
