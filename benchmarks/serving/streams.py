@@ -1,5 +1,6 @@
 """Times bare gRPC streams, with the loops that `believer bench` uses."""
 
+import asyncio
 import queue
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -60,9 +61,12 @@ def time_asyncio(
 
     async def measure() -> Result:
         async with grpc.aio.insecure_channel(address) as channel:
-            streams = [channel.stream_stream(method)() for _ in dialogues]
+            streams = []
+            for _ in dialogues:  # Triton can crash when many streams open at once.
+                streams.append(channel.stream_stream(method)())
+                await asyncio.sleep(0.001)
             result = await time_streams(list(map(ticker, streams, dialogues)), seconds, lanes)
-            for stream in streams:  # Triton can crash when its streams are cancelled.
+            for stream in streams:
                 await stream.done_writing()
                 await stream.code()
             return result

@@ -29,7 +29,7 @@ from benchmarks.serving.streams import time_asyncio, time_blocking
 
 METHOD = "/inference.GRPCInferenceService/ModelStreamInfer"
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
-_STARTS = 4
+_STARTS = 10
 _sequence_ids = itertools.count(1)
 
 _CONFIG = """
