@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from believer.cli import evaluating, serving, training
+from believer.cli import evaluating, serving, studying, training
 from believer.errors import BelieverError
 
 app = typer.Typer(
@@ -14,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (training, serving, evaluating):
+for commands in (training, serving, evaluating, studying):
     app.add_typer(commands.app)
 
 

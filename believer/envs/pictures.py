@@ -5,7 +5,7 @@ from minigrid.core.grid import Grid
 from minigrid.core.world_object import Ball, Box, Floor, Wall, WorldObj
 from PIL import Image, ImageDraw
 
-from believer.envs.tasks import Task, escape_room, grid, t_maze, tiger
+from believer.envs.tasks import TASKS, Task, escape_room, grid, t_maze, tiger
 from believer.envs.tasks.cookie import Cookie
 from believer.envs.tasks.sphinx import BOXES, Sphinx
 from believer.envs.tasks.tracking import Tracking
@@ -42,6 +42,11 @@ def picture(task: Task, lane: int) -> np.ndarray:
     both.paste(left)
     both.paste(right, (left.width + _GAP, 0))
     return np.array(both)
+
+
+def draw_grid(task: str, cells: np.ndarray) -> Image.Image:
+    """An observation or state of the grid task with this short name."""
+    return _grid(cells, issubclass(TASKS[task], Sphinx))
 
 
 def _grid(cells: np.ndarray, has_border: bool) -> Image.Image:

@@ -67,9 +67,9 @@ def diagnose(
     bins = claimed.argsort().tensor_split(CALIBRATION_BINS)
 
     exact, distance, ratio = held_out.exact, None, None
-    rows = exact["places"] @ torch.tensor([lanes, 1]) if exact else None
+    rows = held_out.exact_rows() if exact else None
     if rows is not None and "owner" in exact:
-        distance = _bayes_distance(model, Belief(*(part[rows] for part in belief)), exact)
+        distance = _bayes_distance(model, Belief(*(part[rows] for part in belief)), held_out)
     elif rows is not None:
         state = torch.cat([part.reshape(len(code), -1).float() for part in frames.state], 1)
         decode = _regression(torch.cat([shown, code + 0.05 * noise], 1), state)
@@ -88,14 +88,11 @@ def diagnose(
     )
 
 
-def _bayes_distance(model: Model, belief: Belief, exact: dict[str, Tensor]) -> float:
+def _bayes_distance(model: Model, belief: Belief, held_out: Episodes) -> float:
     """Give each sample's weight to the candidate state whose code is nearest."""
-    states = [exact[f"states.{at}"] for at in range(len(model.agent.blueprint.state))]
-    sizes = exact["owner"].bincount().tolist()
-    codes, chances = (
-        model.representation.code(states).split(sizes),
-        exact["probabilities"].split(sizes),
-    )
+    states = [held_out.exact[f"states.{at}"] for at in range(len(model.agent.blueprint.state))]
+    codes = held_out.by_frame(model.representation.code(states))
+    chances = held_out.by_frame(held_out.exact["probabilities"])
     distances = []
     for samples, weights, candidates, truth in zip(*belief[:2], codes, chances, strict=True):
         nearest = torch.cdist(samples, candidates).argmin(1)

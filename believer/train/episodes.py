@@ -30,6 +30,13 @@ class Episodes:
     experience: Experience  # [T, B]
     exact: dict[str, Tensor] = field(default_factory=dict)
 
+    def exact_rows(self) -> Tensor:
+        """Where the frames with an exact belief lie in the flattened experience."""
+        return self.exact["places"] @ torch.tensor([self.experience.first.shape[1], 1])
+
+    def by_frame(self, candidates: Tensor) -> tuple[Tensor, ...]:
+        return candidates.split(self.exact["owner"].bincount().tolist())
+
     def named(self) -> dict[str, Tensor]:
         return self.experience.named() | {f"exact.{k}": v for k, v in self.exact.items()}
 

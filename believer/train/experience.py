@@ -79,7 +79,7 @@ class Experience(Tensors):
 
     def named(self) -> dict[str, Tensor]:
         """The tensors by name, for a file."""
-        named = {}
+        named: dict[str, Tensor] = {}
         for name, value in vars(self).items():
             if isinstance(value, list):
                 named |= {f"{name}.{at}": part for at, part in enumerate(value)}

@@ -12,7 +12,8 @@ def read_logged(dataset: str, simulator: Simulator, state: str | None) -> tuple[
     from believer.envs.datasets import read_episodes  # Minari is slow to import.
 
     cpu = torch.device("cpu")
-    episodes, size = [], 0
+    episodes: list[Experience] = []
+    size = 0
     for episode in read_episodes(dataset, simulator, state):
         if size > MAX_REPLAY_BYTES:
             return Experience.concatenate(episodes), False

@@ -45,16 +45,18 @@ class Lanes:
         self.until_cut = (self.until_cut - 1) * ~step.first
         # With a clock, running out of time is an ending like any other.
         terminated = step.terminated | (step.truncated & ~cut & self.clock)
-        outcome = (step.reward.astype("float32"), terminated, step.truncated & ~terminated)
         experience = Experience(
-            self.observation,
-            self.state,
-            self.mask,
-            self.first,
-            action if self.previous_action is None else self.previous_action,
-            action,
-            *(to_tensor(array, self.device) for array in (*outcome, step.counted)),
-            oracle,  # type: ignore[misc]
+            observation=self.observation,
+            state=self.state,
+            mask=self.mask,
+            first=self.first,
+            previous_action=action if self.previous_action is None else self.previous_action,
+            action=action,
+            reward=to_tensor(step.reward.astype(np.float32), self.device),
+            terminated=to_tensor(terminated, self.device),
+            truncated=to_tensor(step.truncated & ~terminated, self.device),
+            counted=to_tensor(step.counted, self.device),
+            oracle=oracle,
         )
         self.observation, self.state, self.mask = self.read(step.frame)
         self.first, self.previous_action = to_tensor(step.first, self.device), action

@@ -145,12 +145,19 @@ class Run:
     def load_episodes(self, name: str) -> Episodes:
         return Episodes.from_named(self._read(name)[0])
 
+    @property
+    def finished(self) -> bool:
+        return self.has("last") and self.load("last").header.position.phase == "done"
+
+    def held_out(self) -> Episodes | None:
+        """The best checkpoint's fresh episodes, which a run plays as it finishes."""
+        return self.load_episodes("held-out") if self.finished and self.has("held-out") else None
+
     def examine(self) -> tuple[Diagnostics | None, Verdict]:
-        """Measure the best checkpoint on its held-out episodes, which a finished run has."""
-        best, measured = self.load("best"), None
-        if self.has("held-out") and self.load("last").header.position.phase == "done":
-            with threads(1):
-                measured = diagnose(best.build(self.config), self.load_episodes("held-out"))
+        """The best checkpoint's diagnostics, and what they say about each phase."""
+        best, held_out = self.load("best"), self.held_out()
+        with threads(1):
+            measured = diagnose(best.build(self.config), held_out) if held_out else None
         return measured, judge(measured, best.header.position)
 
     def saved_play(self) -> list[Path]:

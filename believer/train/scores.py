@@ -14,7 +14,7 @@ def score_of(returns: list[float]) -> Score | None:
     if len(returns) < 2:
         return None
     stderr = np.std(returns, ddof=1) / math.sqrt(len(returns))
-    return Score(mean_return=np.mean(returns), stderr=stderr, episodes=len(returns))
+    return Score(mean_return=float(np.mean(returns)), stderr=stderr, episodes=len(returns))
 
 
 class Scoreboard:

@@ -86,7 +86,7 @@ def validate(settings: Mapping[str, Any]) -> Config:
 
 def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Dotted keys, one level deep, so that an environment's argument may itself be a table."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, Mapping):
             flat |= {f"{key}.{name}": inner for name, inner in value.items()}

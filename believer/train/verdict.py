@@ -29,14 +29,18 @@ def judge(measured: Diagnostics | None, position: Position) -> Verdict:
     """`position` is the best checkpoint's. A run with no belief has nothing `measured`."""
     findings = [*(_describe(measured) if measured else []), _describe_returns(position)]
     faults: list[tuple[Phase, str | None]] = [
-        ("representation", measured and _code_fault(measured)),
-        ("belief", measured and _belief_fault(measured, position)),
+        ("representation", _code_fault(measured) if measured else None),
+        ("belief", _belief_fault(measured, position) if measured else None),
         ("policy", _policy_fault(position)),
     ]
     for phase, advice in faults:
         if advice:
             return Verdict(findings, phase, advice)
-    partly = "" if measured and position.score else " in what could be measured"
+    partly = (
+        ""
+        if measured and position.score and position.random_score
+        else " in what could be measured"
+    )
     return Verdict(findings, None, f"no fault found{partly}.")
 
 

@@ -1,0 +1,6 @@
+"""Looking at runs. Like training, this needs `believer[train]`."""
+
+import believer.train  # noqa: F401  It says what to install, where torch is missing.
+from believer.study.page import report
+
+__all__ = ["report"]

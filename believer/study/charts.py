@@ -1,0 +1,106 @@
+"""The report's charts, each as a data URI."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+Rows = Sequence[Mapping[str, Any]]
+
+# Names come from users, and a dollar sign in one is not mathematics.
+style = rc_context(
+    {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+)
+_NOT_LOSSES = {"phase", "frames", "seconds", "return"}
+_COLUMNS = 5
+
+
+def data_uri(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()
+
+
+def _finish(figure: Figure) -> str:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=130, metadata={"Software": None})
+    return data_uri(png.getvalue())
+
+
+def _focus(axes: Axes, values: Sequence[float]) -> None:
+    """Leave out a start so bad that it would flatten the rest of the curve."""
+    low, usual, high = np.percentile(values, [0, 20, 100])
+    if high > usual and high - low > 200 * (high - np.median(values)) and usual < 0:
+        axes.set_ylim(high - 2 * (high - usual), high + 0.1 * (high - usual))
+
+
+@style
+def learning_curves(runs: Mapping[str, Rows]) -> str | None:
+    # An environment that never ends has rewards but no returns.
+    key = "return" if any("return" in row for rows in runs.values() for row in rows) else "reward"
+    scored = {name: [row for row in rows if key in row] for name, rows in runs.items()}
+    values = [row[key] for rows in scored.values() for row in rows]
+    if not values:
+        return None
+    figure = Figure((10, 3.2), layout="constrained")
+    panels = figure.subplots(1, 2, sharey=True)
+    for axes, clock in zip(panels, ("frames", "seconds"), strict=True):
+        for rows in scored.values():
+            axes.plot([row[clock] for row in rows], [row[key] for row in rows])
+        axes.set(xlabel=clock, xlim=(0, None))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    panels[0].set_ylabel(key)
+    panels[1].legend(panels[1].lines, list(scored), frameon=False)
+    _focus(panels[0], values)
+    return _finish(figure)
+
+
+@style
+def losses(runs: Mapping[str, Rows], phase: str) -> str | None:
+    own = [[row for row in rows if row["phase"] == phase] for rows in runs.values()]
+    names = list(dict.fromkeys(key for rows in own for row in rows for key in row))
+    names = [name for name in names if name not in _NOT_LOSSES]
+    if not names:
+        return None
+    lines = -(-len(names) // _COLUMNS)
+    figure = Figure((10, 1.6 * lines))
+    figure.subplots_adjust(0.06, 0.25 / lines, 0.99, 1 - 0.15 / lines, 0.45, 0.7)
+    clock = "frames" if phase == "policy" else "seconds"
+    for number, name in enumerate(names, 1):
+        axes = figure.add_subplot(lines, _COLUMNS, number)
+        for rows in own:
+            points = np.array([(row[clock], row[name]) for row in rows if name in row])
+            axes.plot(*points.reshape(-1, 2).T, linewidth=0.8)
+        axes.set_title(name, fontsize=8)
+        axes.tick_params(labelsize=7)
+        axes.locator_params(nbins=3)
+        axes.xaxis.set_major_formatter(EngFormatter(unit="" if phase == "policy" else "s", sep=""))
+    return _finish(figure)
+
+
+@style
+def belief_samples(groups: Mapping[str, np.ndarray], codes: np.ndarray) -> str:
+    """The paper's Figure 7, with a panel for each group. Points are [N, 2]."""
+    figure = Figure((10, 2.7), layout="constrained")
+    panels = figure.subplots(1, max(len(groups), 3), sharex=True, sharey=True)
+    for axes in panels[len(groups) :]:
+        axes.set_axis_off()
+    for number, (axes, (label, points)) in enumerate(zip(panels, groups.items(), strict=False)):
+        axes.scatter(*codes.T, s=30, color="0.85", linewidths=0)
+        axes.scatter(*points.T, s=8, color=f"C{number}", alpha=0.4, linewidths=0)
+        axes.set(title=label, xticks=[], yticks=[])
+    return _finish(figure)
+
+
+@style
+def reliability(points: Sequence[tuple[float, float]]) -> str:
+    figure = Figure((3.2, 2.8), layout="constrained")
+    axes, top = figure.subplots(), 1.05 * np.max(points)
+    axes.plot([0, top], [0, top], color="0.8")
+    axes.plot(*np.transpose(points), "o-")
+    axes.set(xlabel="the belief's spread", ylabel="its actual error")
+    return _finish(figure)

@@ -1,0 +1,63 @@
+"""`report`: one self-contained HTML page about one or more runs."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from believer.errors import BelieverError
+from believer.files import write_atomically
+from believer.study import beliefs, charts
+from believer.train.process import threads
+from believer.train.runs import Run
+
+PHASES = ("representation", "belief", "policy")
+MAX_RUNS = 10  # As many as there are colours to tell them apart by.
+
+
+def report(runs: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str]) -> Path:
+    """Write the page for `runs`, finished or not, to `out`."""
+    out, paths = Path(out), list(dict.fromkeys(Path(run) for run in runs))
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise BelieverError(f"the page's name must end in .html, which {out} does not")
+    if not 1 <= len(paths) <= MAX_RUNS:
+        raise BelieverError(f"a report compares 1 to {MAX_RUNS} runs, not {len(paths)}")
+    # The page is for passing on, so it names no more of a path than tells the runs apart.
+    shared = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path in paths])
+    opened = {os.path.relpath(path, shared): Run.open(path) for path in paths}
+    rows = {name: run.metrics() for name, run in opened.items()}
+    pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
+    with threads(1):
+        page = pages.get_template("page.html").render(
+            runs=[_about(name, run, rows[name]) for name, run in opened.items()],
+            curves=charts.learning_curves(rows),
+            losses={phase: charts.losses(rows, phase) for phase in PHASES},
+        )
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(out, page.encode())
+    return out
+
+
+def _about(name: str, run: Run, rows: charts.Rows) -> dict[str, Any]:
+    about: dict[str, Any] = {"name": name, "config": run.config, "last": rows[-1] if rows else None}
+    if not run.has("best"):
+        return about
+    best, held_out = run.load("best"), run.held_out()
+    model, episodes = best.build(run.config), held_out or run.load_episodes("episodes")
+    plane = beliefs.Plane.of(model, episodes) if model.agent.believes else None
+    about |= {
+        "finished": run.finished,
+        "held_out": held_out is not None,
+        "score": best.header.position.score,
+        "episode": beliefs.episode(model, episodes, plane),
+    }
+    if plane:
+        about["samples"] = charts.belief_samples(
+            beliefs.by_knowledge(plane, episodes), plane.cloud()
+        )
+    if run.finished:
+        about["measured"], about["verdict"] = measured, _ = run.examine()
+        about["reliability"] = measured and charts.reliability(measured.reliability)
+    return about
