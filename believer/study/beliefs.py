@@ -41,7 +41,8 @@ class Plane:
         centre = code.mean(0)
         axes = torch.linalg.eigh((code - centre).T @ (code - centre)).eigenvectors.flip(1)
         axes = torch.nn.functional.pad(axes, (0, 1))[:, :2]  # A code may have one dimension.
-        deviation = (belief.variance @ axes.square()).sqrt()
+        variance = belief.variance + model.agent.config.belief.std_floor**2
+        deviation = (variance @ axes.square()).sqrt()
         return cls(belief, (belief.samples - centre) @ axes, deviation, (code - centre) @ axes)
 
     def cloud(self) -> np.ndarray:

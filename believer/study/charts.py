@@ -90,7 +90,7 @@ def belief_samples(groups: Mapping[str, np.ndarray], codes: np.ndarray) -> str:
     for axes in panels[len(groups) :]:
         axes.set_axis_off()
     for number, (axes, (label, points)) in enumerate(zip(panels, groups.items(), strict=False)):
-        axes.scatter(*codes.T, s=30, color="0.85", linewidths=0)
+        axes.scatter(*codes.T, s=60, color="0.8", linewidths=0)
         axes.scatter(*points.T, s=8, color=f"C{number}", alpha=0.4, linewidths=0)
         axes.set(title=label, xticks=[], yticks=[])
     return _finish(figure)

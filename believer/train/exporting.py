@@ -1,6 +1,7 @@
 """`export`: from a run folder to a model file."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -13,7 +14,7 @@ from believer.errors import BelieverError
 from believer.files import write_atomically
 from believer.spec import METADATA_KEY, Interface, ModelSpec, Score
 from believer.train.experience import Experience
-from believer.train.graphs import ExportError, Wiring
+from believer.train.graphs import ExportError, Runner, Wiring
 from believer.train.networks.agent import Agent
 from believer.train.process import threads
 from believer.train.runs import Run, Which
@@ -66,19 +67,24 @@ def _compile_parts(agent: Agent, episodes: Experience) -> dict[str, bytes]:
         raise BelieverError("a memoryless agent has only one part; leave out --split")
     wiring = Wiring(agent)
     parts = {name: wiring.trace(name, episodes).SerializeToString() for name in PARTS}
-    providers = ["CPUExecutionProvider"]
-    sessions = [onnxruntime.InferenceSession(part, providers=providers) for part in parts.values()]
-
-    def in_a_row(named: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        for session in sessions:
-            outputs = session.run(
-                None, {node.name: named[node.name] for node in session.get_inputs()}
-            )
-            named |= zip((node.name for node in session.get_outputs()), outputs, strict=True)
-        return named
-
-    wiring.check(in_a_row, episodes)
+    wiring.check(in_a_row(parts.values()), episodes)
     return parts
+
+
+def in_a_row(parts: Iterable[bytes]) -> Runner:
+    """Run graphs one after another. Each may read any input, or any earlier graph's output."""
+    providers = ["CPUExecutionProvider"]
+    sessions = [onnxruntime.InferenceSession(part, providers=providers) for part in parts]
+
+    def run(named: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        results: dict[str, np.ndarray] = {}
+        for session in sessions:
+            feeds = {node.name: (named | results)[node.name] for node in session.get_inputs()}
+            names = [node.name for node in session.get_outputs()]
+            results |= zip(names, session.run(names, feeds), strict=True)
+        return results
+
+    return run
 
 
 def _spec(agent: Agent, score: Score | None) -> ModelSpec:

@@ -75,7 +75,7 @@ class Wiring:
     def replay(self, episodes: Experience, batch: int) -> Iterator[Named]:
         """Each step's inputs but the memory, for `batch` lanes of `episodes` [T, B]."""
         generator = torch.Generator().manual_seed(batch)
-        lanes = (torch.arange(batch) + batch) % episodes.first.shape[1]
+        lanes = torch.arange(batch) % episodes.first.shape[1]
         fields = [*self.interface.observation, self.interface.action]
         names = [*self.observation, "previous_action"]
         for step, first in enumerate(episodes.first):
