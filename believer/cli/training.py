@@ -26,7 +26,9 @@ def train(
     seed: Annotated[int | None, _text("N", "Default: 0.")] = None,
     frames: Annotated[int | None, _text("N", "Environment steps, pretraining included.")] = None,
     minutes: Annotated[float | None, _text("M", "Wall time for the whole run.")] = None,
-    method: Annotated[str | None, _text("NAME", "believer (default) or memoryless.")] = None,
+    method: Annotated[
+        str | None, _text("NAME", "believer (default), or a baseline: see docs/comparing.md.")
+    ] = None,
     preset: Annotated[str | None, _text("NAME", "fast (default) or paper.")] = None,
     config: Annotated[Path | None, _text("FILE.toml", "Settings.")] = None,
     overrides: Annotated[

@@ -21,14 +21,18 @@ _NOT_LOSSES = {"phase", "frames", "seconds", "return"}
 _COLUMNS = 5
 
 
-def data_uri(png: bytes) -> str:
-    return "data:image/png;base64," + base64.b64encode(png).decode()
+def data_uri(content: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(content).decode()
+
+
+def png(figure: Figure) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=130, metadata={"Software": None})
+    return file.getvalue()
 
 
 def _finish(figure: Figure) -> str:
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=130, metadata={"Software": None})
-    return data_uri(png.getvalue())
+    return data_uri(png(figure))
 
 
 def _focus(axes: Axes, values: Sequence[float]) -> None:

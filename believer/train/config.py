@@ -4,6 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
+from believer.train.methods import MethodName
+
 Size = Annotated[int, Field(ge=1, le=4096)]
 Count = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
@@ -36,6 +38,8 @@ class CollectConfig(Section):
 
 
 class RepresentationConfig(Section):
+    learn: bool = True  # Otherwise the code is the state's own features.
+    sees_observation: bool = True  # Otherwise the code must hold what is observed too.
     code_size: Size = 8  # The part of the code that predicts rewards and its own future.
     detail_size: Annotated[int, Field(ge=0, le=4096)] = 16  # The part that rebuilds the state.
     layers: Layers = (128, 128)
@@ -58,12 +62,13 @@ class RepresentationConfig(Section):
 class BeliefConfig(Section):
     latent: Literal["categorical", "gaussian"] = "categorical"
     samples: Size = 8  # The categorical latent's values, or draws of the Gaussian one.
-    latent_size: Size = 32  # Of the Gaussian latent.
+    latent_size: Size = 32  # Of the Gaussian latent, and of the sequential VAE's.
     vae_layers: Layers = ()
     image_size: Size = 128
     embedding: Size = 64
     memory: Size = 128
     memory_layers: Annotated[int, Field(ge=1, le=4)] = 1
+    stack: Annotated[int, Field(ge=2, le=256)] = 4  # The frames that `frame-stack` sees.
     context: Layers = (128,)
     std_floor: Positive = 0.3
     mean: Weight = 2.0  # Of the squared error of the belief's mean.
@@ -83,20 +88,17 @@ class PolicyConfig(Section):
     layers: Layers = (128, 128)
     critic_sees_code: bool = True
     oracle: Share = 0.5  # The share of lanes that start with an oracle belief.
-    information: Weight = (
-        3.0  # The bonus for resolving all doubt, in standard deviations of return.
-    )
+    information: Weight = 3.0  # The bonus for resolving all doubt, in spreads of the return.
     guide_until: Annotated[float, Field(gt=0, le=1)] = 0.3  # When both of those have faded.
     horizon: Size = 32
+    recurrence: Size = 32  # Steps that gradients go back, for a memory trained by returns.
     epochs: Size = 2
     encoder_epochs: Weight = 0.5  # How many of the epochs also train an image or user's encoder.
     minibatch: Annotated[int, Field(ge=2)] = 1024
     rate: Positive = 5e-3
     entropy: Weight = 0.05
     divergence: Weight = 0.02  # The rate falls while an update moves the policy further (KL).
-    advantage_floor: Weight = (
-        0.1  # Smaller advantages than this share of the returns' spread stay so.
-    )
+    advantage_floor: Weight = 0.1  # The least scale of advantages, in spreads of the return.
     saturation: Weight = 0.01  # Of the penalty on logits and means that have run off.
     clip: Positive = 0.2
     gae_lambda: Share = 0.85
@@ -107,7 +109,7 @@ class Config(Section):
     task: str
     env_args: dict[str, JsonValue] = {}
     state: str | None = None
-    method: Literal["believer", "memoryless"] = "believer"
+    method: MethodName = "believer"
     preset: Literal["fast", "paper"] = "fast"
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     frames: Annotated[int, Field(ge=1)] | None = None

@@ -63,7 +63,7 @@ def compile_agent(agent: Agent, episodes: Experience, score: Score | None) -> by
 
 
 def _compile_parts(agent: Agent, episodes: Experience) -> dict[str, bytes]:
-    if not agent.believes:
+    if not agent.method.memory:
         raise BelieverError("a memoryless agent has only one part; leave out --split")
     wiring = Wiring(agent)
     parts = {name: wiring.trace(name, episodes).SerializeToString() for name in PARTS}

@@ -18,8 +18,10 @@ from believer.train.config import Config
 from believer.train.experience import Experience
 from believer.train.exporting import compile_agent
 from believer.train.logged import read_logged
+from believer.train.methods import METHODS
 from believer.train.monitor import Monitor
 from believer.train.networks.actions import make_actions
+from believer.train.networks.features import has_images
 from believer.train.networks.model import Model
 from believer.train.process import choose_device, stop_on_signals, torch_settings
 from believer.train.rollout import Lanes
@@ -52,7 +54,10 @@ def train(
     given = {key: value for key, value in options.items() if value is not None}
     chosen = settings.gather(Path(config) if config else None, overrides or {}, given)
     if resume:
-        resolved = settings.continued(Run.open(out).config, name, chosen)
+        run = Run.open(out)
+        resolved, stored = settings.continued(run.config, name, chosen), run.config
+        if run.finished and (resolved.frames, resolved.minutes) == (stored.frames, stored.minutes):
+            return run
     else:
         Run.refuse_taken(out)
         earlier = Run.open(Path(chosen["init"])).config if chosen.get("init") else None
@@ -65,9 +70,7 @@ def train(
         monitor = stack.enter_context(Monitor(quiet))
         monitor.introduce(simulator)
         # Whatever can be refused is refused before there is a folder to clean up.
-        head = _head_start(
-            resolved, simulator, monitor, resumed=resume and Run.open(out).has("last")
-        )
+        head = _head_start(resolved, simulator, monitor, resumed=resume and run.has("last"))
         run = Run(out, resolved) if resume else Run.create(out, resolved)
         try:
             stack.enter_context(filelock.FileLock(out / ".lock", blocking=False))
@@ -86,7 +89,7 @@ def _open(task: str | Callable[..., Any], config: Config) -> Simulator:
         config.lanes,
         env_args=config.env_args,
         state=config.state,
-        privileged=config.method == "believer",
+        privileged=METHODS[config.method].needs_state,
         workers=config.workers,
     )
 
@@ -96,11 +99,12 @@ def _head_start(config: Config, simulator: Simulator, monitor: Monitor, resumed:
         raise BelieverError("a clock needs a time limit; wrap the environment in TimeLimit")
     if config.frames and config.frames < (least := 4 * simulator.lanes):
         raise BelieverError(f"{simulator.lanes} lanes need a budget of at least {least} frames")
+    _refuse_images(config, simulator)
     head = Head()
     if config.init and not resumed:
         head.model = Run.open(Path(config.init)).load("best").build(config, simulator)
     if config.data:
-        if config.method != "believer":
+        if not METHODS[config.method].pretrains:
             raise BelieverError(f"--data is for pretraining, and {config.method} has none")
         head.logged, whole = read_logged(config.data, simulator, config.state)
         part = "" if whole else ", the first gigabyte of it"
@@ -108,6 +112,15 @@ def _head_start(config: Config, simulator: Simulator, monitor: Monitor, resumed:
     if config.encoder and not resumed:
         _check_export(config, simulator)
     return head
+
+
+def _refuse_images(config: Config, simulator: Simulator) -> None:
+    """Two baselines rebuild their inputs, and have no decoder for an image."""
+    learns_from = METHODS[config.method].learns_from
+    if learns_from == "observations" and has_images(simulator.interface.observation):
+        raise BelieverError(f"{config.method} cannot rebuild images; choose another method")
+    if learns_from == "states" and not config.representation.learn and has_images(simulator.state):
+        raise BelieverError("a state with an image needs representation.learn = true")
 
 
 def _check_export(config: Config, simulator: Simulator) -> None:

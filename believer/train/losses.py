@@ -18,13 +18,18 @@ def gaussian_nll(value: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
     return 0.5 * (distance + (2 * math.pi * variance).log().sum(-1))
 
 
+def gaussian(encoded: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the standard deviation that a network's output [..., 2D] stands for."""
+    mean, spread = encoded.chunk(2, -1)
+    return mean, functional.softplus(spread - 1) + 1e-4
+
+
 def bottleneck(encoded: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """A reparameterised sample and the KL of a Gaussian encoding [B, 2D].
 
     The variational information bottleneck of Alemi et al. (2017).
     """
-    mean, spread = encoded.chunk(2, -1)
-    std = functional.softplus(spread - 1) + 1e-4
+    mean, std = gaussian(encoded)
     noise = torch.randn(mean.shape, generator=generator, device=mean.device)
     return mean + std * noise, gaussian_kl(mean, std)
 

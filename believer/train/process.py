@@ -10,7 +10,7 @@ import torch
 from believer.errors import BelieverError
 from believer.spec import Interface
 from believer.train.config import Config
-from believer.train.networks.features import image_axis
+from believer.train.networks.features import has_images
 
 
 class Interrupted(BelieverError):
@@ -24,8 +24,8 @@ class Stop:
         self.signal: signal.Signals | None = None
 
     def handle(self, number: int, _: object) -> None:
-        if self.signal:
-            raise KeyboardInterrupt  # The second one: the simulator may be stuck.
+        if self.signal == number:
+            raise KeyboardInterrupt  # The same signal again: the simulator may be stuck.
         self.signal = signal.Signals(number)
 
     def check(self) -> None:
@@ -71,9 +71,7 @@ def threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def torch_settings(config: Config, interface: Interface) -> Iterator[None]:
-    large = config.preset == "paper" or any(
-        image_axis(f) is not None for f in interface.observation
-    )
+    large = config.preset == "paper" or has_images(interface.observation)
     with ExitStack() as undo:
         undo.enter_context(torch.random.fork_rng(devices=[]))
         torch.manual_seed(config.seed)

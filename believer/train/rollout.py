@@ -72,13 +72,14 @@ class Lanes:
 
 @dataclass
 class Percept(Tensors):
-    """What the actor and the critic are given. To PPO it is a Markov state."""
+    """What the actor and the critic are given."""
 
     encoded: Tensor
     belief: Tensor
     clock: Tensor
     privileged: Tensor  # For the critic alone.
-    doubt: Tensor  # The belief's total variance, for the information bonus.
+    doubt: Tensor | None  # The belief's total variance, for the information bonus.
+    memory: Tensor | None  # Before this step, where PPO has to run the history model again.
 
 
 @dataclass
@@ -109,7 +110,7 @@ class Player:
         # The share only falls, so a lane that has become ordinary stays so.
         chosen = torch.arange(lanes.count, device=lanes.device) < int(oracle_share * lanes.count)
         self.oracle = torch.where(lanes.first, chosen, self.oracle)
-        percept, self.memory, noise = self._perceive_lanes()
+        percept, self.memory, noise = self.perceive_lanes()
         inputs = agent.policy(percept.encoded, percept.belief, percept.clock)
         parameters, sample = agent.choose(inputs, noise, lanes.mask)
         experience, step = lanes.step(agent.actions.to_environment(sample), self.oracle)
@@ -127,7 +128,7 @@ class Player:
         experiences, percepts, parameters, samples = zip(*self.steps, strict=True)
         rollout = Rollout(
             Experience.stack(experiences),
-            Percept.stack([*percepts, self._perceive_lanes()[0]]),
+            Percept.stack([*percepts, self.perceive_lanes()[0]]),
             torch.stack(parameters),
             torch.stack(samples),
             Percept.concatenate(self.finals) if self.finals else None,
@@ -135,7 +136,7 @@ class Player:
         self.steps, self.finals = [], []
         return rollout
 
-    def _perceive_lanes(self) -> tuple[Percept, Tensor, Tensor]:
+    def perceive_lanes(self) -> tuple[Percept, Tensor, Tensor]:
         lanes = self.lanes
         assert lanes.previous_action is not None
         history = (lanes.previous_action, lanes.first, self.memory, self.oracle)
@@ -155,15 +156,20 @@ class Player:
         noise = torch.randn(
             len(first), agent.noise_size, generator=self.generator, device=first.device
         )
-        context, memory = agent.remember(observation, previous_action, first, memory)
+        context, next_memory = agent.remember(observation, previous_action, first, memory)
         belief = agent.believe(context, noise)
         privileged = memory[:, :0]
         if agent.believes:
             code = model.representation.code(state)
-            belief = belief.reveal(code, oracle)
-            if agent.config.policy.critic_sees_code:
-                privileged = code
-        encoded = agent.policy.encoder(observation)
-        packed = agent.policy.set.pack(belief)
-        doubt = belief.moments()[1].square().sum(1)
-        return Percept(encoded, packed, agent.clock(memory), privileged, doubt), memory, noise
+            belief, privileged = belief.reveal(code, oracle), code[:, : model.critic.privileged]
+        if model.critic.read_state:
+            privileged = model.critic.read_state(state)
+        percept = Percept(
+            encoded=agent.policy.encoder(observation),
+            belief=agent.policy.set.pack(belief),
+            clock=agent.clock(next_memory),
+            privileged=privileged,
+            doubt=belief.moments()[1].square().sum(1) if agent.believes else None,
+            memory=memory if agent.returns_train_memory else None,
+        )
+        return percept, next_memory, noise

@@ -12,7 +12,7 @@ from believer.envs.simulator import Simulator, SimulatorError
 from believer.train.budget import Budget, Phase, Position
 from believer.train.episodes import Episodes, play_held_out
 from believer.train.experience import Experience, Replay
-from believer.train.learner import Learner, Metrics
+from believer.train.learners import LEARNERS, Learner, Metrics
 from believer.train.monitor import DivergedError, Monitor
 from believer.train.networks.actions import make_actions
 from believer.train.networks.model import Model
@@ -101,14 +101,12 @@ class Trainer:
         if phase == "policy":
             self._learn_policy(learner)
             return
-        is_first = phase == "representation"
-        self._follow(learner.learn_representation() if is_first else learner.learn_belief())
+        self._follow(learner.pretrain(phase))
         if not self._repairs(learner, phase):
-            self.position.belief_learned = not is_first and learner.belief.explained() > 0.1
-            self.budget.begin("belief" if is_first else "policy")
+            self.budget.begin(learner.phases[learner.phases.index(phase) + 1])
 
     def _repairs(self, learner: Learner, *phases: Phase) -> bool:
-        if reason := learner.repair(phases):
+        if reason := learner.repair(*phases):
             self.monitor.say(reason)
         return reason is not None
 
@@ -119,7 +117,8 @@ class Trainer:
         return Lanes(self.simulator, self._seed(), self.config.clock, self.device)
 
     def _learner(self, model: Model) -> Learner:
-        learner = Learner(model.to(self.device), self.config, self.budget, self.generator)
+        kind = LEARNERS[model.agent.method.learns_from]
+        learner = kind(model.to(self.device), self.budget, self.generator)
         if self.head.logged:
             learner.logged = Replay(self.head.logged.map(lambda t: t.to(self.device)), 0)
         return learner
@@ -132,8 +131,7 @@ class Trainer:
             self._follow(self._collect())
         play = Experience.concatenate(self.play)
         self.learner = self.learner or self._begin_learning(play)
-        if self.learner.model.agent.believes:
-            self.learner.remember(play)
+        self.learner.remember(play)
         return self.learner
 
     def _collect(self) -> Iterator[tuple[float, Metrics]]:
@@ -165,7 +163,7 @@ class Trainer:
         sample = Experience.concatenate([self._sample(source) for source in sources])
         learner = self._learner(Model.fitted_to(self.simulator, self.config, sample))
         learner.prepare(sample, Replay(play, 0))
-        self.budget.begin("representation" if learner.model.agent.believes else "policy")
+        self.budget.begin(learner.phases[0])
         return learner
 
     def _sample(self, experience: Experience) -> Experience:

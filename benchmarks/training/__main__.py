@@ -18,7 +18,7 @@ def main() -> None:
     parser.add_argument("suites", nargs="+", choices=SUITES)
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark"), help="kept and reused")
     parser.add_argument("--jobs", type=int, default=1, help="runs at once; they split the cores")
-    parser.add_argument("--only", nargs="+", default=[""], help="cases whose names contain one")
+    parser.add_argument("--only", nargs="+", default=[""], help="parts of 'TASK LEARNER'")
     options = parser.parse_args()
 
     cores = sorted(os.sched_getaffinity(0))
@@ -44,7 +44,7 @@ def main() -> None:
     runs = [
         (case, seed)
         for case in cases
-        if any(part in case.name for part in options.only)
+        if any(part in f"{case.name} {case.learner}" for part in options.only)
         for seed in range(case.seeds)
     ]
     with ThreadPoolExecutor(options.jobs) as pool:

@@ -39,6 +39,7 @@ def test_an_earlier_run_is_never_overwritten(run):
         quickly(Recall, run.path)
     with pytest.raises(BelieverError, match="began with seed = 0"):
         train(Recall, run.path, resume=True, seed=1)
+    train(Recall, run.path, resume=True)  # It is finished, so there is nothing to do.
     assert {file: file.read_bytes() for file in run.path.iterdir()} == before
 
 

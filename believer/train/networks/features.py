@@ -24,6 +24,10 @@ class FeatureCounts(Frozen):
     scalars: int
     indicators: int
 
+    @property
+    def size(self) -> int:
+        return self.scalars + self.indicators
+
 
 def image_axis(field: Field) -> int | None:
     """The first of the two axes that make this field an image, if it is one."""
@@ -32,6 +36,10 @@ def image_axis(field: Field) -> int | None:
     if field.kind != "box" or not axes:
         return None
     return max(axes, key=lambda axis: field.shape[axis] * field.shape[axis + 1])
+
+
+def has_images(fields: Sequence[Field]) -> bool:
+    return any(image_axis(field) is not None for field in fields)
 
 
 class Features(nn.Module):
@@ -49,7 +57,7 @@ class Features(nn.Module):
         super().__init__()
         self.fields = tuple(fields)
         self.counts = counts
-        self.size = counts.scalars + counts.indicators
+        self.size = counts.size
         self.register_buffer("element", torch.zeros(self.size, dtype=torch.long))
         self.register_buffer("value", torch.full((counts.indicators,), torch.nan))
         self.register_buffer("mean", torch.zeros(self.size))

@@ -1,4 +1,4 @@
-"""The history model: observations and actions so far, as a context for the belief."""
+"""History models: observations and actions so far, as a context for a belief or a policy."""
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,8 @@ from believer.train.networks.gru import GRU
 
 
 class History(nn.Module):
-    """Stacked GRUs, whose summed outputs join the embedded step to form the context."""
+    context: MLP
+    memory_size: int
 
     def __init__(
         self, encoder: nn.Module, encoded: int, actions: int, config: BeliefConfig
@@ -17,10 +18,6 @@ class History(nn.Module):
         super().__init__()
         self.encoder = encoder
         self.embed = MLP(encoded + actions + 1, [config.embedding])
-        inputs = [config.embedding] + [config.memory] * (config.memory_layers - 1)
-        self.layers = nn.ModuleList(GRU(size, config.memory) for size in inputs)
-        self.context = MLP(config.memory + config.embedding, config.context)
-        self.memory_size = config.memory * config.memory_layers
 
     def forward(
         self, observation: list[Tensor], action: Tensor, first: Tensor, memory: Tensor
@@ -33,9 +30,50 @@ class History(nn.Module):
         begins = first.reshape(-1, 1)
         step = [self.encoder(observation), action.masked_fill(begins, 0), begins.float()]
         embedded = self.embed(torch.cat(step, 1))
+        recalled, memory = self.recall(embedded, first, memory)
+        return self.context(torch.cat([recalled, embedded], 1)), memory
+
+    def recall(self, embedded: Tensor, first: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        raise NotImplementedError
+
+
+class Recurrent(History):
+    """Stacked GRUs, whose outputs are summed."""
+
+    def __init__(
+        self, encoder: nn.Module, encoded: int, actions: int, config: BeliefConfig
+    ) -> None:
+        super().__init__(encoder, encoded, actions, config)
+        inputs = [config.embedding] + [config.memory] * (config.memory_layers - 1)
+        self.layers = nn.ModuleList(GRU(size, config.memory) for size in inputs)
+        self.context = MLP(config.memory + config.embedding, config.context)
+        self.memory_size = config.memory * config.memory_layers
+
+    def recall(self, embedded: Tensor, first: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         outputs = [embedded.unflatten(0, first.shape) if first.ndim == 2 else embedded]
         for layer, own in zip(self.layers, memory.chunk(len(self.layers), 1), strict=True):
             outputs.append(layer(outputs[-1], own, first))
-        summed = sum(outputs[2:], outputs[1]).flatten(0, -2)
         last = [output[-1] if first.ndim == 2 else output for output in outputs[1:]]
-        return self.context(torch.cat([summed, embedded], 1)), torch.cat(last, 1)
+        return sum(outputs[2:], outputs[1]).flatten(0, -2), torch.cat(last, 1)
+
+
+class FrameStack(History):
+    """The embeddings of the steps just before this one, and zeros before an episode's start."""
+
+    def __init__(
+        self, encoder: nn.Module, encoded: int, actions: int, config: BeliefConfig
+    ) -> None:
+        super().__init__(encoder, encoded, actions, config)
+        self.memory_size = (config.stack - 1) * config.embedding
+        self.context = MLP(config.stack * config.embedding, config.context)
+
+    def recall(self, embedded: Tensor, first: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        is_sequence, recalled = first.ndim == 2, []
+        steps = embedded.chunk(len(first)) if is_sequence else [embedded]
+        for step, begins in zip(steps, first if is_sequence else [first], strict=True):
+            recalled.append(memory.masked_fill(begins[:, None], 0))
+            memory = torch.cat([step, recalled[-1][:, : -step.shape[1]]], 1)
+        return torch.cat(recalled), memory
+
+
+HISTORIES = {"gru": Recurrent, "frames": FrameStack}

@@ -9,7 +9,7 @@ from believer.train.config import Config
 from believer.train.experience import Experience
 from believer.train.networks.agent import Agent, Blueprint
 from believer.train.networks.encoders import Encoder, Rectifier
-from believer.train.networks.features import fit_features
+from believer.train.networks.features import Features, fit_features
 from believer.train.networks.policy import Critic
 from believer.train.networks.representation import Representation
 
@@ -18,8 +18,13 @@ class Model(nn.Module):
     def __init__(self, blueprint: Blueprint, config: Config) -> None:
         super().__init__()
         self.agent = agent = Agent(blueprint, config)
-        sees_code = agent.believes and config.policy.critic_sees_code
-        self.critic = Critic(agent.policy.size, agent.code_size * sees_code, config.policy)
+        method, read_state = agent.method, None
+        if method.critic_sees == "state":
+            features = Features(blueprint.state, blueprint.state_features)
+            read_state = Encoder(features, config.inputs, config.policy.image_size)
+        inputs = agent.policy.size * method.critic_sees_history
+        code = agent.code_size * (method.critic_sees == "code" and config.policy.critic_sees_code)
+        self.critic = Critic(inputs, code, read_state, config.policy)
         if agent.believes:
             self.representation = Representation(agent)
         for module in self.modules():
@@ -40,11 +45,11 @@ class Model(nn.Module):
             time_limit=simulator.time_limit,
         )
         model = cls(blueprint, config).to(sample.first.device)
-        model.agent.features.load_state_dict(seen.state_dict())
-        if model.agent.believes:
-            model.representation.features.load_state_dict(hidden.state_dict())
         for module in model.modules():
-            if isinstance(module, Encoder):
+            if isinstance(module, Features):
+                fitted = seen if module is model.agent.features else hidden
+                module.load_state_dict(fitted.state_dict())
+            elif isinstance(module, Encoder):
                 reads_observation = module.features is model.agent.features
                 module.fit(sample.observation if reads_observation else sample.state)
         return model

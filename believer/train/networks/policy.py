@@ -1,15 +1,10 @@
-"""The actor and the critic.
-
-        observation   belief   true state code
-actor       yes         yes          no
-critic      yes         yes      `critic_sees_code`
-"""
+"""The actor and the critic. methods.py says what each of them sees."""
 
 import torch
 from torch import Tensor, nn
 
 from believer.train.config import PolicyConfig
-from believer.train.networks.encoders import MLP
+from believer.train.networks.encoders import MLP, Encoder
 from believer.train.networks.vae import Belief
 
 
@@ -26,6 +21,17 @@ class Moments(nn.Module):
 
     def forward(self, packed: Tensor) -> Tensor:
         return packed
+
+
+class Summary(Moments):
+    """For a method without a belief: its one sample as it is."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self.size = size
+
+    def pack(self, belief: Belief) -> Tensor:
+        return belief.samples[:, 0]
 
 
 class DeepSet(nn.Module):
@@ -47,13 +53,17 @@ class DeepSet(nn.Module):
 
 class Policy(nn.Module):
     def __init__(
-        self, encoder: nn.Module, encoded: int, code_size: int, outputs: int, config: PolicyConfig
+        self,
+        encoder: nn.Module,
+        encoded: int,
+        belief: Moments | DeepSet,
+        outputs: int,
+        config: PolicyConfig,
     ) -> None:
         super().__init__()
         self.encoder = encoder
         self.observe = MLP(encoded, config.observation_layers)
-        learned = config.set_layers and code_size
-        self.set = DeepSet(code_size, config.set_layers) if learned else Moments(code_size)
+        self.set = belief
         self.size = self.observe.size + self.set.size + 1
         self.actor = MLP(self.size, config.layers, outputs, gain=0.01)
 
@@ -65,14 +75,19 @@ class Policy(nn.Module):
 class Critic(nn.Module):
     """A value function that learns in standard units, whatever the rewards' scale."""
 
-    def __init__(self, inputs: int, privileged: int, config: PolicyConfig) -> None:
+    def __init__(
+        self, inputs: int, code: int, read_state: Encoder | None, config: PolicyConfig
+    ) -> None:
+        """It sees `inputs` of the actor's inputs, and a `code` or whatever `read_state` gives."""
         super().__init__()
-        self.network = MLP(inputs + privileged, config.layers, 1, gain=0.01)
+        self.inputs, self.read_state = inputs, read_state
+        self.privileged = read_state.size if read_state else code
+        self.network = MLP(inputs + self.privileged, config.layers, 1, gain=0.01)
         self.mean = nn.Buffer(torch.zeros(()))
         self.std = nn.Buffer(torch.zeros(()))
 
     def forward(self, inputs: Tensor, privileged: Tensor) -> Tensor:
-        return self.network(torch.cat([inputs, privileged], 1))[:, 0]
+        return self.network(torch.cat([inputs[:, : self.inputs], privileged], 1))[:, 0]
 
     def value(self, inputs: Tensor, privileged: Tensor) -> Tensor:
         return self(inputs, privileged) * self.std + self.mean

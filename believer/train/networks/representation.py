@@ -23,6 +23,7 @@ class Representation(nn.Module):
         super().__init__()
         config = agent.config.representation
         size, seen = config.code_size, max(config.code_size, config.detail_size)
+        self.config = config
         self.features = Features(agent.blueprint.state, agent.blueprint.state_features)
         self.read_state = Encoder(self.features, agent.config.inputs, config.image_size)
         self.read_observation = agent.make_encoder(config.image_size)
@@ -45,12 +46,15 @@ class Representation(nn.Module):
 
     def code(self, state: list[Tensor]) -> Tensor:
         """φ(s), [B, D]: the mean of the state's encoding."""
+        if not self.config.learn:
+            return self.features(state)
         hidden = self.read_hidden(state)
         relevant, _ = self.state_encoder(hidden).chunk(2, 1)
         return torch.cat([relevant, self.detail_encoder(hidden)], 1)
 
     def _observe(self, observation: list[Tensor]) -> Tensor:
-        return self.observation_encoder(self.read_observation(observation))
+        encoded = self.observation_encoder(self.read_observation(observation))
+        return encoded * self.config.sees_observation
 
     def losses(
         self, batch: Transitions, action: Tensor, generator: torch.Generator

@@ -18,6 +18,13 @@ class Belief(NamedTuple):
     weights: Tensor  # [B, K], summing to 1
     variance: Tensor  # [B, D], around each sample
 
+    @classmethod
+    def certain(cls, summary: Tensor) -> "Belief":
+        """How a method without a belief hands its memory's `summary` [B, D] to the policy."""
+        return cls(
+            summary[:, None], summary.new_ones(summary.shape[0], 1), torch.zeros_like(summary)
+        )
+
     def mean(self) -> Tensor:
         return (self.weights[..., None] * self.samples).sum(1)
 

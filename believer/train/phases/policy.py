@@ -1,10 +1,13 @@
-"""Phase 3: PPO on the observation and the belief."""
+"""Phase 3: PPO, the same for every method."""
+
+from dataclasses import replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from believer.train import losses
 from believer.train.config import Config
+from believer.train.experience import Experience
 from believer.train.networks.model import Model
 from believer.train.optimiser import Optimiser
 from believer.train.rollout import Percept, Rollout
@@ -12,16 +15,13 @@ from believer.train.rollout import Percept, Rollout
 
 class PolicyLearner:
     def __init__(self, model: Model, config: Config, generator: torch.Generator) -> None:
-        self.policy, self.actions, self.critic = (
-            model.agent.policy,
-            model.agent.actions,
-            model.critic,
-        )
+        self.agent, self.critic = model.agent, model.critic
+        self.policy, self.actions = self.agent.policy, self.agent.actions
         self.config, self.discount, self.generator = config.policy, config.discount, generator
-        modules = (self.policy, self.actions, self.critic)
-        parameters = [parameter for module in modules for parameter in module.parameters()]
-        self.optimiser = Optimiser(parameters, config)
-        self.encoder_learns = any(True for _ in self.policy.encoder.parameters())
+        modules: list[nn.Module] = [self.policy, self.actions, self.critic]
+        if self.agent.returns_train_memory:
+            modules.append(self.agent.history)
+        self.optimiser = Optimiser(nn.ModuleList(modules).parameters(), config)
 
     def _values(self, percept: Percept) -> Tensor:
         inputs = self.policy(percept.encoded, percept.belief, percept.clock)
@@ -37,11 +37,10 @@ class PolicyLearner:
             next_value[played.truncated] = self._values(rollout.final)
         ended = played.terminated | played.truncated
         reward = played.reward
-        if information:
+        if information and (doubt := rollout.percept.doubt) is not None:
             # The critic's scale includes the bonus, so using that would feed back on itself.
             zeros = torch.zeros_like(reward)
             scale = losses.advantages(reward, zeros, zeros, ended, self.discount, 1).std()
-            doubt = rollout.percept.doubt
             reward = reward + information * scale * (doubt[:-1] - doubt[1:]) * ~ended
         advantage = losses.advantages(
             reward, values[:-1], next_value, ended, self.discount, self.config.gae_lambda
@@ -64,13 +63,7 @@ class PolicyLearner:
         with torch.no_grad():
             old, _ = self.actions.measure(rollout.parameters.flatten(0, 1), played.mask, samples)
 
-        batches = [
-            batch
-            for _ in range(config.epochs)
-            for batch in rows[
-                torch.randperm(len(rows), generator=self.generator, device=rows.device)
-            ].tensor_split(max(1, round(len(rows) / config.minibatch)))
-        ]
+        batches = [batch for _ in range(config.epochs) for batch in self._epoch(rollout, rows)]
         # An encoder with weights is costly, so its stored output serves for the earlier updates.
         stored_until = len(batches) * (1 - config.encoder_epochs / config.epochs)
         weights = {
@@ -79,12 +72,11 @@ class PolicyLearner:
             "entropy": -entropy,
             "saturation": config.saturation,
         }
-        for number, batch in enumerate(batches, 1):
-            percept = percepts.select(batch)
+        for number, drawn in enumerate(batches, 1):
             with self.optimiser.precision:
-                if self.encoder_learns and number > stored_until:
-                    observation = [part[batch] for part in played.observation]
-                    percept.encoded = self.policy.encoder(observation)
+                batch, percept = self._recall(drawn, played, percepts)
+                if number > stored_until:
+                    self._encode_again(percept, played, batch)
                 inputs = self.policy(percept.encoded, percept.belief, percept.clock)
                 parameters = self.policy.actor(inputs)
                 value = self.critic(inputs, percept.privileged)
@@ -105,3 +97,38 @@ class PolicyLearner:
             change = min(max((config.divergence / (divergence + 1e-9)) ** 0.25, 0.7), 1.1)
             self.optimiser.caution = min(max(self.optimiser.caution * change, 0.02), 1)
         return {**means, "divergence": divergence, "rate": rate * self.optimiser.caution}
+
+    def _epoch(self, rollout: Rollout, rows: Tensor) -> list[Tensor]:
+        """Minibatches of `rows`: single frames [N], or sequences [T, N] to train a memory on."""
+        count = max(1, round(len(rows) / self.config.minibatch))
+        if self.agent.returns_train_memory:
+            steps, lanes = rollout.experience.first.shape
+            length = min(self.config.recurrence, steps)
+            every = torch.arange(steps * lanes, device=rows.device).reshape(steps, lanes)
+            starts = (min(start, steps - length) for start in range(0, steps, length))
+            rows = torch.cat([every[start : start + length] for start in starts], 1)
+        order = torch.randperm(rows.shape[-1], generator=self.generator, device=rows.device)
+        return list(rows[..., order].tensor_split(min(count, len(order)), dim=-1))
+
+    def _recall(
+        self, drawn: Tensor, played: Experience, percepts: Percept
+    ) -> tuple[Tensor, Percept]:
+        """A minibatch's rows and percepts. Sequences go through the history model again."""
+        if percepts.memory is None:
+            return drawn, percepts.select(drawn)
+        frames = played.select(drawn.flatten())
+        action, first = self.actions.features(frames.previous_action), played.first[drawn]
+        memory = percepts.memory[drawn[0], :-1]
+        context, _ = self.agent.history(frames.observation, action, first, memory)
+        rows = drawn.flatten()[frames.counted]
+        return rows, replace(percepts.select(rows), belief=context[frames.counted])
+
+    def _encode_again(self, percept: Percept, played: Experience, rows: Tensor) -> None:
+        if _has_weights(self.policy.encoder):
+            percept.encoded = self.policy.encoder([part[rows] for part in played.observation])
+        if self.critic.read_state and _has_weights(self.critic.read_state):
+            percept.privileged = self.critic.read_state([part[rows] for part in played.state])
+
+
+def _has_weights(module: nn.Module) -> bool:
+    return any(True for _ in module.parameters())

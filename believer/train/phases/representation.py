@@ -23,7 +23,7 @@ class RepresentationLearner:
     def prepare(self, sample: Experience) -> None:
         """Read the rewards' scale, and what the observation shows, from random play [N]."""
         self.follow_rewards(sample, 1.0)
-        if self.config.hide_observed:
+        if self.config.hide_observed and self.config.sees_observation:
             copies, _ = self._find_observed(sample)
             self.network.hidden[: len(copies)] = ~copies
 

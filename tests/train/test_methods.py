@@ -1,0 +1,89 @@
+"""The baselines and ablations: what they learn, and what their actors and critics can see."""
+
+import gymnasium
+import pytest
+import torch
+
+from believer.envs import open_simulator
+from believer.errors import BelieverError
+from believer.evaluate import evaluate
+from believer.train import export, settings
+from believer.train.experience import Experience
+from believer.train.methods import METHODS
+from believer.train.networks.actions import make_actions
+from believer.train.networks.model import Model
+from believer.train.rollout import Lanes, Player
+from tests.train.toys import Recall, quickly
+
+MAZE = {"env_args": {"length": 3}, "frames": 32_000}
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_with_memory_learns_a_short_maze(method, tmp_path):
+    model = export(quickly("t-maze", tmp_path / "run", method=method, **MAZE), tmp_path / "m.onnx")
+    score = evaluate(model, episodes=2000).mean_return
+    assert score < 0.1 if method == "memoryless" else score > 0.9
+
+
+def test_a_frame_stack_forgets_what_has_left_it(tmp_path):
+    run = quickly("t-maze", tmp_path, method="frame-stack", belief={"stack": 3}, **MAZE)
+    assert run.load("last").header.position.score.mean_return < 0.15
+
+
+@pytest.mark.parametrize(
+    ("method", "actor", "critic"),
+    [
+        ("believer", "observation history", "observation history state"),
+        ("recurrent", "observation history", "observation history"),
+        ("asymmetric", "observation history", "state"),
+        ("unbiased-asymmetric", "observation history", "observation history state"),
+        ("sequential-vae", "observation history", "observation history"),
+        ("frame-stack", "observation history", "observation history"),
+        ("memoryless", "observation", "observation"),
+    ],
+)
+def test_what_the_actor_and_the_critic_can_see(method, actor, critic):
+    torch.manual_seed(0)
+    config, generator = settings.resolve("mine", {"method": method}), torch.Generator()
+    simulator = open_simulator(Recall, 8, workers=0)
+    lanes = Lanes(simulator, 0, False, torch.device("cpu"))
+    actions = make_actions(simulator.interface.action, one_hot=True)
+    play = Experience.stack([lanes.step_at_random(actions, generator) for _ in range(9)])
+    model = Model.fitted_to(simulator, config, play.flatten())
+    model.critic.std.fill_(1)
+
+    def outputs(changed):
+        lanes.observation = [torch.full((8,), 3 + (changed == "observation"))]
+        lanes.state = [torch.full((8, 2), 1 + (changed == "state"))]
+        player = Player(lanes, model, generator)
+        player.memory += changed == "history"
+        percept = player.perceive_lanes()[0]
+        inputs = model.agent.policy(percept.encoded, percept.belief, percept.clock)
+        return model.agent.policy.actor(inputs), model.critic.value(inputs, percept.privileged)
+
+    for at, expected in enumerate((actor, critic)):
+        sources = ("observation", "history", "state")
+        seen = [s for s in sources if not torch.equal(outputs(s)[at], outputs(None)[at])]
+        assert seen == expected.split()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_method_that_needs_no_state_runs_without_one(method, tmp_path):
+    def stateless():
+        return gymnasium.make("FrozenLake-v1")
+
+    if METHODS[method].needs_state:
+        with pytest.raises(BelieverError, match="state"):
+            quickly(stateless, tmp_path, method=method)
+    else:
+        assert quickly(stateless, tmp_path, method=method, frames=1000).finished
+
+
+@pytest.mark.parametrize(
+    "ablation", [{"learn": False}, {"sees_observation": False}, {"kl": 0}], ids=str
+)
+def test_the_papers_ablations_learn_an_easy_task(ablation, tmp_path):
+    run = quickly(Recall, tmp_path, representation=ablation)
+    assert run.load("best").header.position.score.mean_return > 0.9
+    phases = {row["phase"] for row in run.metrics()}
+    assert ("representation" in phases) == ablation.get("learn", True)
