@@ -45,7 +45,8 @@ def outcome(folder: Path, exit_code: int) -> Outcome:
 def _perform(folder: Path) -> None:
     job = Job.model_validate_json((folder / "job.json").read_bytes())
     config, out = job.config, folder / "run"
-    run = train(config.task, out, overrides=config.model_dump(), resume=(out / "run.json").exists())
+    begun = (out / "run.json").exists()
+    run = train(config.task, out, overrides=None if begun else config.model_dump(), resume=begun)
     model = export(run, folder / "model.onnx")
     scored = evaluate(
         model, config.task, env_args=config.env_args, episodes=job.episodes, seed=EVALUATION_SEED

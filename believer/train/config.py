@@ -128,6 +128,7 @@ class Config(Section):
     bfloat16: bool = True  # For matrix products in updates, on processors that have it.
     anneal: bool = True  # Learning rates and the entropy bonus fall to zero over the budget.
     repair: bool = True  # Retrain a collapsed code, or a belief that ignores history.
+    automatic: tuple[str, ...] = ()  # Sizes that are still to be chosen from random play.
     inputs: InputConfig = InputConfig()
     collect: CollectConfig = CollectConfig()
     representation: RepresentationConfig = RepresentationConfig()

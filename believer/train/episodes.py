@@ -57,7 +57,7 @@ def play_held_out(player: Player, steps: int, goes_on: Callable[[], bool]) -> Ep
         if not goes_on():
             break
     played = player.take_rollout().experience
-    lane_bytes = sum(tensor[:, 0].nbytes for tensor in played.named().values())
+    lane_bytes = played.nbytes // simulator.lanes
     lanes = int(np.clip(MAX_BYTES // lane_bytes, 2, LANES))
     kept = {place: belief for place, belief in beliefs.items() if place[1] < lanes}
     return Episodes(played.map(lambda tensor: tensor[:, :lanes].cpu()), _as_tensors(kept))

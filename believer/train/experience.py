@@ -64,6 +64,10 @@ class Experience(Tensors):
     counted: Tensor  # False where the environment ignored the action.
     oracle: Tensor  # The policy was told the truth here, so its actions give the state away.
 
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.named().values())
+
     def longest_episode(self) -> int:
         lanes, times = self.first.T.nonzero().T
         lengths = times.diff()[lanes.diff() == 0]
@@ -114,7 +118,7 @@ class Replay:
     def __init__(self, experience: Experience, frames: int) -> None:
         """Begin with all of `experience`, or as much as fits in MAX_REPLAY_BYTES."""
         steps, self.lanes = experience.first.shape
-        step_bytes = sum(tensor[0].nbytes for tensor in experience.named().values())
+        step_bytes = experience.nbytes // steps
         wanted = max(frames // self.lanes, steps)
         self.capacity = max(min(wanted, MAX_REPLAY_BYTES // step_bytes), 2)
         self.frames = experience.map(

@@ -35,5 +35,5 @@ def read_logged(dataset: str, simulator: Simulator, state: str | None) -> tuple[
             oracle=index < 0,
         )
         episodes.append(experience.map(lambda tensor: tensor[:, None]))
-        size += sum(tensor.nbytes for tensor in experience.named().values())
+        size += experience.nbytes
     return Experience.concatenate(episodes), True

@@ -5,22 +5,33 @@ from torch import Tensor
 from torch.nn import functional
 
 MIN_EVIDENCE = 8  # Frames in which two features must vary together to count as the same.
+SKETCH = 32
 SIGNIFICANT = 6  # Standard errors of a correlation.
 NOISE_BUDGET = 8.0  # The total variance that unconnected features may keep.
 
 
-def strongest_correlation(features: Tensor, others: Tensor) -> Tensor:
-    """For each column of `features` [N, F], its largest |correlation| with one of `others`."""
+def strongest_correlation(features: Tensor, others: Tensor, sketch: Tensor | None = None) -> Tensor:
+    """For each column of `features` [N, F], its largest |correlation| with one of `others`.
+
+    A random `sketch` [S, N] makes that cheap, and keeps a perfect correlation perfect.
+    """
     if not others.shape[1]:
         return features.new_zeros(features.shape[1])
-    first, second = (functional.normalize(x - x.mean(0), dim=0) for x in (features, others))
-    return (first.T @ second).abs().amax(1)
+    centred = [part - part.mean(0) for part in (features, others)]
+    first, second = (
+        functional.normalize(x if sketch is None else sketch @ x, dim=0) for x in centred
+    )
+    return torch.cat([(columns @ second).abs().amax(1) for columns in first.T.split(1024)])
 
 
 def find_copies(state: Tensor, observation: Tensor) -> tuple[Tensor, Tensor]:
     """Which state features the observation shows exactly, and which varied enough to tell."""
     varied = (state != state.median(0).values).sum(0) >= MIN_EVIDENCE
-    return varied & (strongest_correlation(state.double(), observation.double()) > 1 - 1e-7), varied
+    sketch = torch.randn(SKETCH, len(state), generator=torch.Generator().manual_seed(0))
+    match = strongest_correlation(
+        state.double(), observation.double(), sketch.to(state.device).double()
+    )
+    return varied & (match > 1 - 1e-7), varied
 
 
 def noise_gains(features: Tensor, context: Tensor) -> Tensor:

@@ -38,6 +38,8 @@ def resolve(task: str, chosen: Mapping[str, Any], earlier: Config | None = None)
     defaults = _preset((inherited | dict(chosen)).get("preset", "fast"), task) | inherited
     if chosen.get("data") or earlier:
         defaults["collect.frames"] = FRAMES_WITH_A_HEAD_START
+    given = inherited.keys() | chosen.keys()
+    defaults["automatic"] = [key for key in defaults.get("automatic", ()) if key not in given]
     return validate(_over(defaults, chosen) | {"task": task})
 
 
@@ -114,7 +116,7 @@ def _preset(name: Any, task: str) -> dict[str, Any]:
     for_task = table.pop("tasks").get(short_name(task))
     if for_task is None:
         return flatten(table)
-    shared = {key: value for key, value in table.items() if key != "minutes"}
+    shared = {key: value for key, value in table.items() if key not in ("minutes", "automatic")}
     return flatten(shared) | flatten(for_task)
 
 

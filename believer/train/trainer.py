@@ -11,7 +11,7 @@ import torch
 from believer.envs.simulator import Simulator, SimulatorError
 from believer.train.budget import Budget, Phase, Position
 from believer.train.episodes import Episodes, play_held_out
-from believer.train.experience import Experience, Replay
+from believer.train.experience import MAX_REPLAY_BYTES, Experience, Replay
 from believer.train.learners import LEARNERS, Learner, Metrics
 from believer.train.monitor import DivergedError, Monitor
 from believer.train.networks.actions import make_actions
@@ -23,7 +23,7 @@ from believer.train.scores import Scoreboard, holds_up, score_of
 
 CHECKPOINT_SECONDS = 20
 JUDGE_EVERY = 0.04  # Of the policy phase.
-SAMPLE_FRAMES = 16_384  # To choose features from.
+SAMPLE_FRAMES, SAMPLE_BYTES = 16_384, 1 << 28  # To choose features from.
 CHECK_EVERY, CHECK_UNTIL = 0.1, 0.45  # Later, too little would be left to use a repair.
 REPLAYED_LANES, REPLAYED_STEPS = 4, (64, 1024)  # What export checks with.
 
@@ -148,6 +148,7 @@ class Trainer:
             progress = max(
                 self.budget.phase_progress(frames, config.frames),
                 self.budget.phase_progress(episodes, config.episodes or math.inf),
+                min(1, frames * step.nbytes / lanes.count / MAX_REPLAY_BYTES),
             )
             yield progress, {}
 
@@ -162,12 +163,16 @@ class Trainer:
         sources = [play] if self.head.logged is None else [play, self.head.logged]
         sample = Experience.concatenate([self._sample(source) for source in sources])
         learner = self._learner(Model.fitted_to(self.simulator, self.config, sample))
+        self.config = self.run.config = learner.config
+        self.run.save_config()
         learner.prepare(sample, Replay(play, 0))
         self.budget.begin(learner.phases[0])
         return learner
 
     def _sample(self, experience: Experience) -> Experience:
-        rows = torch.from_numpy(self.seeds.permutation(experience.first.numel())[:SAMPLE_FRAMES])
+        frames = experience.first.numel()
+        count = min(SAMPLE_FRAMES, max(2, SAMPLE_BYTES * frames // experience.nbytes))
+        rows = torch.from_numpy(self.seeds.permutation(frames)[:count])
         sample = experience.flatten().select(rows.to(experience.first.device))
         return replace(sample, mask=None).map(lambda tensor: tensor.to(self.device))
 

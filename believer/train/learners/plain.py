@@ -15,6 +15,7 @@ from believer.train.rollout import Rollout
 
 Metrics = dict[str, Tensor | float]
 SCREENED = 8192  # Frames searched for noise.
+MAX_SCREENED_FEATURES = 4096  # The search is quadratic in them.
 ADAPTATION = 0.05  # How far input statistics move towards one rollout's.
 ADAPTED = 512  # Frames that they are measured on.
 
@@ -33,7 +34,8 @@ class Learner:
     def prepare(self, sample: Experience, play: Replay) -> None:
         """Read what can be read from a `sample` of frames and from random `play` directly."""
         agent = self.model.agent
-        if self.config.inputs.quieten_noise and len(play) >= SCREENED:
+        affordable = agent.features.size <= MAX_SCREENED_FEATURES
+        if self.config.inputs.quieten_noise and affordable and len(play) >= SCREENED:
             batch, _ = play.transitions(SCREENED, self.generator)
             context = [agent.features(batch.observation), agent.actions.features(batch.action)]
             shown = agent.features(batch.next_observation)

@@ -12,6 +12,7 @@ from believer.train.networks.encoders import Encoder, Rectifier
 from believer.train.networks.features import Features, fit_features
 from believer.train.networks.policy import Critic
 from believer.train.networks.representation import Representation
+from believer.train.sizing import with_sizes
 
 
 class Model(nn.Module):
@@ -33,7 +34,7 @@ class Model(nn.Module):
 
     @classmethod
     def fitted_to(cls, simulator: Simulator, config: Config, sample: Experience) -> Self:
-        """New networks, whose inputs suit `sample` [N]."""
+        """New networks, whose inputs and sizes suit `sample` [N]."""
         interface, standardise = simulator.interface, config.inputs.standardise
         seen = fit_features(interface.observation, sample.observation, standardise)
         hidden = fit_features(simulator.state, sample.state, standardise)
@@ -44,6 +45,12 @@ class Model(nn.Module):
             state_features=hidden.counts,
             time_limit=simulator.time_limit,
         )
+        if config.automatic:
+            frames = sample.map(lambda tensor: tensor.cpu())
+            shown = seen(frames.observation)
+            config = with_sizes(
+                config, shown, hidden(frames.state) if frames.state else shown[:, :0]
+            )
         model = cls(blueprint, config).to(sample.first.device)
         for module in model.modules():
             if isinstance(module, Features):
