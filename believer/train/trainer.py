@@ -1,20 +1,19 @@
 """A run from start to finish: collect, representation, belief, policy."""
 
-import math
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from believer.envs.simulator import Simulator, SimulatorError
 from believer.train.budget import Budget, Phase, Position
+from believer.train.collection import RandomPlay, sample_of, whole_episodes
 from believer.train.episodes import Episodes, play_held_out
-from believer.train.experience import MAX_REPLAY_BYTES, Experience, Replay
+from believer.train.experience import Experience, Replay
 from believer.train.learners import LEARNERS, Learner, Metrics
 from believer.train.monitor import DivergedError, Monitor
-from believer.train.networks.actions import make_actions
 from believer.train.networks.model import Model
 from believer.train.process import Interrupted, Stop
 from believer.train.rollout import Lanes, Player
@@ -23,9 +22,7 @@ from believer.train.scores import Scoreboard, holds_up, score_of
 
 CHECKPOINT_SECONDS = 20
 JUDGE_EVERY = 0.04  # Of the policy phase.
-SAMPLE_FRAMES, SAMPLE_BYTES = 16_384, 1 << 28  # To choose features from.
 CHECK_EVERY, CHECK_UNTIL = 0.1, 0.45  # Later, too little would be left to use a repair.
-REPLAYED_LANES, REPLAYED_STEPS = 4, (64, 1024)  # What export checks with.
 
 
 @dataclass
@@ -34,13 +31,6 @@ class Head:
 
     model: Model | None = None
     logged: Experience | None = None
-
-
-def _to_check_with(play: Experience) -> Experience:
-    """A few lanes, for long enough that each has finished an episode and begun another."""
-    starts = play.first[:, :REPLAYED_LANES].cumsum(0).amin(1)
-    steps = np.clip(int((starts < 2).sum()) + 2, *REPLAYED_STEPS)
-    return play.map(lambda tensor: tensor[:steps, :REPLAYED_LANES])
 
 
 class Trainer:
@@ -60,13 +50,9 @@ class Trainer:
         self.device, self.monitor, self.stop = device, monitor, stop
         last = run.load("last") if run.has("last") else None
         self.position = last.header.position if last else Position()
-        self.play = [
-            run.load_episodes(file.stem).experience.map(lambda tensor: tensor.to(device))
-            for file in run.saved_play()
-        ]
-        self.pieces_saved = len(self.play)
+        self.play = RandomPlay(run, device)
         if not last:
-            self.position.frames = sum(piece.first.numel() for piece in self.play)
+            self.position.frames = self.play.frames
             logged = (
                 row["seconds"] for row in run.metrics() if row["frames"] <= self.position.frames
             )
@@ -77,6 +63,7 @@ class Trainer:
         self.generator = torch.Generator(device).manual_seed(self._seed())
         self.saved_at = time.monotonic()
         self.head, self.learner = head, None
+        head.logged = head.logged and head.logged.map(lambda tensor: tensor.to(device))
         if last:
             self.learner = self._learner(last.build(self.config, simulator))
             for name, optimiser in self.learner.optimisers.items():
@@ -120,40 +107,23 @@ class Trainer:
         kind = LEARNERS[model.agent.method.learns_from]
         learner = kind(model.to(self.device), self.budget, self.generator)
         if self.head.logged:
-            learner.logged = Replay(self.head.logged.map(lambda t: t.to(self.device)), 0)
+            learner.logged = Replay(self.head.logged, 0)
         return learner
 
     def _prepare(self) -> Learner:
         """Play at random if pretraining lies ahead, and make the networks if there are none."""
         if self.learner and self.position.phase == "policy":
             return self.learner
-        if self.position.phase == "collect" or not self.play:
-            self._follow(self._collect())
-        play = Experience.concatenate(self.play)
+        if self.position.phase == "collect" or not self.play.pieces:
+            steps = self.play.collect(self._lanes(), self.budget, self.generator)
+            self._follow((progress, {}) for progress in steps)
+        play = Experience.concatenate(self.play.pieces)
         self.learner = self.learner or self._begin_learning(play)
         self.learner.remember(play)
         return self.learner
 
-    def _collect(self) -> Iterator[tuple[float, Metrics]]:
-        config, lanes = self.config.collect, self._lanes()
-        actions = make_actions(self.simulator.interface.action, one_hot=True).to(self.device)
-        frames = sum(piece.first.numel() for piece in self.play)
-        episodes, progress = 0, 0.0
-        while progress < 1 or frames < 2 * lanes.count:
-            step = lanes.step_at_random(actions, self.generator)
-            self.play.append(step.map(lambda tensor: tensor[None]))
-            frames += lanes.count
-            self.position.frames += lanes.count
-            episodes += int((step.terminated | step.truncated).sum())
-            progress = max(
-                self.budget.phase_progress(frames, config.frames),
-                self.budget.phase_progress(episodes, config.episodes or math.inf),
-                min(1, frames * step.nbytes / lanes.count / MAX_REPLAY_BYTES),
-            )
-            yield progress, {}
-
     def _begin_learning(self, play: Experience) -> Learner:
-        self.run.save_episodes("episodes", Episodes(_to_check_with(play)))
+        self.run.save_episodes("episodes", Episodes(whole_episodes(play)))
         self.position.episode_steps = play.longest_episode()
         self.position.random_score = score_of(play.returns())
         self.position.best_return = self.simulator.best_return()
@@ -161,7 +131,7 @@ class Trainer:
             self.budget.begin("policy")
             return self._learner(self.head.model)
         sources = [play] if self.head.logged is None else [play, self.head.logged]
-        sample = Experience.concatenate([self._sample(source) for source in sources])
+        sample = Experience.concatenate([sample_of(source, self.seeds) for source in sources])
         learner = self._learner(Model.fitted_to(self.simulator, self.config, sample))
         self.config = self.run.config = learner.config
         self.run.save_config()
@@ -169,19 +139,11 @@ class Trainer:
         self.budget.begin(learner.phases[0])
         return learner
 
-    def _sample(self, experience: Experience) -> Experience:
-        frames = experience.first.numel()
-        count = min(SAMPLE_FRAMES, max(2, SAMPLE_BYTES * frames // experience.nbytes))
-        rows = torch.from_numpy(self.seeds.permutation(frames)[:count])
-        sample = experience.flatten().select(rows.to(experience.first.device))
-        return replace(sample, mask=None).map(lambda tensor: tensor.to(self.device))
-
     def _learn_policy(self, learner: Learner) -> None:
         budget, position = self.budget, self.position
-        self.play, self.pieces_saved = [], 0
+        self.play.forget()
         self._save()
-        for file in self.run.saved_play():
-            file.unlink()
+        self.play.delete()
         lanes = self._lanes()
         lanes.spread_out(position.episode_steps or self.simulator.time_limit or 0, self.seeds)
         player, board = Player(lanes, learner.model, self.generator), Scoreboard(lanes.count)
@@ -264,10 +226,7 @@ class Trainer:
         return Checkpoint(header, tensors)
 
     def _save(self) -> None:
-        if unsaved := self.play[self.pieces_saved :]:
-            name = f"play-{len(self.run.saved_play()):06}"
-            self.run.save_episodes(name, Episodes(Experience.concatenate(unsaved)))
-            self.pieces_saved = len(self.play)
+        self.play.save()
         if self.learner is not None:
             self.run.save("last", self._checkpoint(with_optimisers=True))
             if self.position.peak is None:

@@ -38,8 +38,11 @@ class Deadline(BaseCallback):
 def lanes_of(task: str, seed: int, **scaling: bool) -> VecNormalize:
     def make() -> gymnasium.Env:
         env = gymnasium.make(task, disable_env_checker=True)
-        is_grid = task.startswith("minigrid:")
-        return FlattenObservation(ImgObsWrapper(env)) if is_grid else env
+        if task.startswith("minigrid:"):
+            env = ImgObsWrapper(env)
+        # Its LSTM fails on a MultiDiscrete observation, which this makes one-hot.
+        is_discrete = isinstance(env.observation_space, gymnasium.spaces.Discrete)
+        return env if is_discrete else FlattenObservation(env)
 
     lanes = VecMonitor(DummyVecEnv([make] * LANES))
     lanes.seed(seed)

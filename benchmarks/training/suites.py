@@ -21,7 +21,7 @@ def _built_in(task: str, episodes: int, argument: str = "", seeds: int = 3) -> C
     return Case(f"{task} {argument}".strip(), task, seeds, episodes, options)
 
 
-_PUBLIC = [
+PUBLIC = [
     "popgym:popgym-RepeatPreviousEasy-v0",
     "popgym:popgym-CountRecallEasy-v0",
     "popgym:popgym-NoisyPositionOnlyCartPoleMedium-v0",
@@ -45,7 +45,7 @@ SUITES = {
     ],
     "public": [
         Case(task.partition(":")[2], task, seeds, episodes, minutes=5, learner=learner)
-        for task in _PUBLIC
+        for task in PUBLIC
         for learner, seeds, episodes in (("believer", 2, 5000), (PEER, 1, 320))
     ],
     "paper": [

@@ -8,26 +8,33 @@ from believer.envs import open_simulator
 from believer.errors import BelieverError
 from believer.evaluate import evaluate
 from believer.train import export, settings
+from believer.train.config import BeliefConfig
 from believer.train.experience import Experience
 from believer.train.methods import METHODS
 from believer.train.networks.actions import make_actions
+from believer.train.networks.history import FrameStack
 from believer.train.networks.model import Model
 from believer.train.rollout import Lanes, Player
 from tests.train.toys import Recall, quickly
 
-MAZE = {"env_args": {"length": 3}, "frames": 32_000}
+MAZE = {"env_args": {"length": 3}, "frames": 32_000, "belief": {"updates": 400}}
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_with_memory_learns_a_short_maze(method, tmp_path):
     model = export(quickly("t-maze", tmp_path / "run", method=method, **MAZE), tmp_path / "m.onnx")
     score = evaluate(model, episodes=2000).mean_return
-    assert score < 0.1 if method == "memoryless" else score > 0.9
+    assert score == pytest.approx(0 if method == "memoryless" else 1, abs=0.1)
 
 
-def test_a_frame_stack_forgets_what_has_left_it(tmp_path):
-    run = quickly("t-maze", tmp_path, method="frame-stack", belief={"stack": 3}, **MAZE)
-    assert run.load("last").header.position.score.mean_return < 0.15
+def test_a_frame_stack_forgets_what_has_left_it():
+    history = FrameStack(lambda arrays: arrays[0], 1, 1, BeliefConfig(stack=3))
+    cues, first = torch.zeros(5, 2, 1), torch.zeros(5, 2, dtype=torch.bool)
+    cues[0, 1], first[0] = 1, True
+    memory = torch.randn(2, history.memory_size)
+    context, _ = history([cues.flatten(0, 1)], torch.zeros(10, 1), first, memory)
+    remembers = [not torch.allclose(*lanes) for lanes in context.unflatten(0, (5, 2))]
+    assert remembers == [True, True, True, False, False]
 
 
 @pytest.mark.parametrize(

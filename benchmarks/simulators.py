@@ -1,4 +1,4 @@
-"""`python -m tests.envs.rates` prints the cost of a step, in microseconds for each lane."""
+"""`python -m benchmarks.simulators` prints the cost of a step, in microseconds for each lane."""
 
 import time
 
@@ -7,16 +7,7 @@ import numpy as np
 from believer.envs import TASKS, open_simulator
 from believer.envs.layout import as_given, random_actions
 from believer.envs.naming import make_environment
-
-OTHERS = [
-    "popgym:popgym-RepeatPreviousEasy-v0",
-    "popgym:popgym-CountRecallEasy-v0",
-    "popgym:popgym-NoisyPositionOnlyCartPoleMedium-v0",
-    "popgym:popgym-PositionOnlyPendulumEasy-v0",
-    "popgym:popgym-MineSweeperEasy-v0",
-    "minigrid:MiniGrid-MemoryS7-v0",
-    "minigrid:MiniGrid-MemoryS11-v0",
-]
+from benchmarks.training.suites import PUBLIC
 
 
 def microseconds(step, action, lanes):
@@ -59,7 +50,7 @@ def bare(task, lanes):
 if __name__ == "__main__":
     for task in TASKS:
         print(f"{task}: {simulated(task, 64):.2f} at 64 lanes, {simulated(task, 256):.2f} at 256")
-    for task in OTHERS:
+    for task in PUBLIC:
         print(
             f"{task}: {bare(task, 64):.1f} bare, {simulated(task, 64):.1f} in process, "
             f"{simulated(task, 64, workers=2):.1f} with two workers"

@@ -1,0 +1,77 @@
+"""The random play that a run begins with. It is kept in the run folder until it has been used."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from believer.train.budget import Budget
+from believer.train.episodes import Episodes
+from believer.train.experience import MAX_REPLAY_BYTES, Experience
+from believer.train.networks.actions import make_actions
+from believer.train.rollout import Lanes
+from believer.train.runs import Run
+
+SAMPLE_FRAMES, SAMPLE_BYTES = 16_384, 1 << 28
+REPLAYED_LANES, REPLAYED_STEPS = 4, (64, 1024)
+
+
+class RandomPlay:
+    def __init__(self, run: Run, device: torch.device) -> None:
+        """Take up whatever an interrupted run had collected."""
+        self.run = run
+        self.pieces = [
+            run.load_episodes(file.stem).experience.map(lambda tensor: tensor.to(device))
+            for file in run.saved_play()
+        ]
+        self.frames = sum(piece.first.numel() for piece in self.pieces)
+        self._saved = len(self.pieces)
+
+    def collect(self, lanes: Lanes, budget: Budget, generator: torch.Generator) -> Iterator[float]:
+        """Gives the progress after each step."""
+        config = self.run.config.collect
+        actions = make_actions(lanes.simulator.interface.action, one_hot=True).to(lanes.device)
+        episodes, progress = 0, 0.0
+        while progress < 1 or self.frames < 2 * lanes.count:
+            step = lanes.step_at_random(actions, generator)
+            self.pieces.append(step.map(lambda tensor: tensor[None]))
+            self.frames += lanes.count
+            budget.position.frames += lanes.count
+            episodes += int((step.terminated | step.truncated).sum())
+            progress = max(
+                budget.phase_progress(self.frames, config.frames),
+                budget.phase_progress(episodes, config.episodes or math.inf),
+                min(1, self.frames * step.nbytes / lanes.count / MAX_REPLAY_BYTES),
+            )
+            yield progress
+
+    def save(self) -> None:
+        if unsaved := self.pieces[self._saved :]:
+            name = f"play-{len(self.run.saved_play()):06}"
+            self.run.save_episodes(name, Episodes(Experience.concatenate(unsaved)))
+            self._saved = len(self.pieces)
+
+    def forget(self) -> None:
+        """Stop holding and saving it. Its files stay until `delete`."""
+        self.pieces, self._saved = [], 0
+
+    def delete(self) -> None:
+        for file in self.run.saved_play():
+            file.unlink()
+
+
+def sample_of(experience: Experience, rng: np.random.Generator) -> Experience:
+    """Random frames [N], to choose features and sizes from."""
+    frames = experience.first.numel()
+    count = min(SAMPLE_FRAMES, max(2, SAMPLE_BYTES * frames // experience.nbytes))
+    rows = torch.from_numpy(rng.permutation(frames)[:count]).to(experience.first.device)
+    return replace(experience.flatten().select(rows), mask=None)  # A dataset has no masks.
+
+
+def whole_episodes(play: Experience) -> Experience:
+    """For export to replay: a few lanes, until each has finished an episode and begun another."""
+    starts = play.first[:, :REPLAYED_LANES].cumsum(0).amin(1)
+    steps = np.clip(int((starts < 2).sum()) + 2, *REPLAYED_STEPS)
+    return play.map(lambda tensor: tensor[:steps, :REPLAYED_LANES])
