@@ -19,6 +19,8 @@ for commands in (training, serving, evaluating, studying):
 
 
 def main() -> None:
+    # Results have a few signs, such as ±, that not every locale can write.
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         app(prog_name="believer")
     except (BelieverError, OSError) as error:

@@ -71,12 +71,12 @@ def _describe_returns(position: Position) -> str:
 
 def _code_fault(measured: Diagnostics) -> str | None:
     if measured.code_holds is not None and measured.code_holds < LITTLE:
-        return "Lower representation.kl, or raise representation.updates or detail_size."
+        return "Lower representation.kl, or raise the budget or representation.updates."
     return None
 
 
 def _belief_fault(measured: Diagnostics, position: Position) -> str | None:
-    advice = "Raise belief.updates, belief.refit or belief.memory."
+    advice = "Raise the budget, belief.updates, belief.refit or belief.memory."
     if (measured.bayes_distance or 0) > MAX_BAYES_DISTANCE:
         return f"The belief is far from Bayes. {advice}"
     if (measured.kalman_ratio or 0) > MAX_KALMAN_RATIO:

@@ -56,7 +56,8 @@ def test_stepping_through_an_episode_and_comparing_runs(show, tmp_path):
             f"{played.observation[0][step, 0]}"
         )
         expect(stepper.locator(".action")).to_have_text(f"{played.action[step, 0]}")
-        expect(stepper.locator(".sample")).to_have_count(good.config.belief.samples)
+        radii = stepper.locator(".sample").evaluate_all("all => all.map(c => c.r.baseVal.value)")
+        assert sum(radius**2 for radius in radii) == pytest.approx(100, abs=1)  # Probability 1.
         stepper.get_by_text("Next").click()
     expect(stepper.locator(".reward")).to_have_text("1")
 
