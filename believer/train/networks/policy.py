@@ -39,7 +39,9 @@ class DeepSet(nn.Module):
 
     def __init__(self, code_size: int, layers: tuple[int, ...]) -> None:
         super().__init__()
-        self.encode = MLP(code_size, layers[:-1], layers[-1])
+        self.encode = MLP(code_size, layers[:-1])
+        # W_enc's last layer is linear, so it can be applied once, after the sum.
+        self.finish = MLP(self.encode.size, (), layers[-1])
         self.aggregate = MLP(layers[-1], layers)
         self.size = layers[-1]
 
@@ -47,8 +49,8 @@ class DeepSet(nn.Module):
         return torch.cat([belief.weights[..., None], belief.samples], 2)
 
     def forward(self, packed: Tensor) -> Tensor:
-        pooled = (packed[..., :1] * self.encode(packed[..., 1:])).sum(1)
-        return self.aggregate(pooled)
+        pooled = packed[:, None, :, 0] @ self.encode(packed[..., 1:].contiguous())
+        return self.aggregate(self.finish(pooled[:, 0]))
 
 
 class Policy(nn.Module):
