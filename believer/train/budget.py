@@ -40,7 +40,7 @@ class Budget:
         self.position, self.lanes = position, lanes
         self.frames = config.frames or float("inf")
         seconds = 60 * (config.minutes or float("inf"))
-        self.seconds = max(seconds - CLOSING_SECONDS, 0.8 * seconds)
+        self.seconds = max(min(seconds - CLOSING_SECONDS, 0.98 * seconds), 0.8 * seconds)
         self.last_second = (self.seconds + seconds) / 2  # When held-out play must stop.
         self.pretraining_scale = min(1, self.frames / config.collect.full_budget)
         self._zero = started - position.seconds

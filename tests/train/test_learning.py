@@ -110,7 +110,7 @@ def test_the_scale_of_inputs_and_rewards_does_not_matter(tmp_path):
 
 
 def test_a_collapsed_code_is_repaired(tmp_path):
-    crushed = {"representation": {"kl": 50.0}, "frames": 24_000}
+    crushed = {"representation": {"kl": 50.0}, "frames": 40_000}
     repaired = quickly(Recall, tmp_path / "repaired", **crushed)
     assert repaired.load("last").header.position.code_repairs > 0
     assert torch_return(repaired) > 0.9
@@ -120,8 +120,13 @@ def test_a_collapsed_code_is_repaired(tmp_path):
         assert left.load("last").build(left.config).representation.code(state).var(0).sum() < 0.03
 
 
+class CueOnly(Recall):
+    def info(self):
+        return {"state": np.array([self.cue])}
+
+
 def test_a_belief_that_ignores_history_is_trained_for_longer(run, tmp_path):
-    stunted = quickly(Recall, tmp_path, belief={"updates": 8})
+    stunted = quickly(CueOnly, tmp_path, belief={"updates": 8}, frames=40_000)
     assert stunted.load("last").header.position.belief_repairs > 0
     assert run.load("last").header.position.belief_repairs == 0
     assert torch_return(stunted) > 0.9
