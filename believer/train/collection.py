@@ -1,8 +1,10 @@
 """The random play that a run begins with. It is kept in the run folder until it has been used."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -15,6 +17,7 @@ from believer.train.rollout import Lanes
 from believer.train.runs import Run
 
 SAMPLE_FRAMES, SAMPLE_BYTES = 16_384, 1 << 28
+FILE_BYTES = 1 << 25
 REPLAYED_LANES, REPLAYED_STEPS = 4, (64, 1024)
 
 
@@ -47,11 +50,20 @@ class RandomPlay:
             )
             yield progress
 
+    def joined(self) -> Experience:
+        """All of it, [T, B]. The pieces become views of that, so that it is held only once."""
+        whole = Experience.concatenate(self.pieces)
+        ends = itertools.accumulate((len(piece.first) for piece in self.pieces), initial=0)
+        self.pieces = [whole.map(itemgetter(slice(*span))) for span in itertools.pairwise(ends)]
+        return whole
+
     def save(self) -> None:
-        if unsaved := self.pieces[self._saved :]:
+        """In files of modest size, since writing one takes several copies of it."""
+        while unsaved := self.pieces[self._saved :]:
+            some = unsaved[: max(1, FILE_BYTES // unsaved[0].nbytes)]
             name = f"play-{len(self.run.saved_play()):06}"
-            self.run.save_episodes(name, Episodes(Experience.concatenate(unsaved)))
-            self._saved = len(self.pieces)
+            self.run.save_episodes(name, Episodes(Experience.concatenate(some)))
+            self._saved += len(some)
 
     def forget(self) -> None:
         """Stop holding and saving it. Its files stay until `delete`."""

@@ -121,10 +121,12 @@ class Replay:
         step_bytes = experience.nbytes // steps
         wanted = max(frames // self.lanes, steps)
         self.capacity = max(min(wanted, MAX_REPLAY_BYTES // step_bytes), 2)
-        self.frames = experience.map(
-            lambda tensor: tensor.new_zeros(self.capacity * self.lanes, *tensor.shape[2:])
-        )
         self.device = experience.first.device
+        if self.capacity == steps:  # An exact fit is taken over, not copied.
+            self.frames, self.end = experience.flatten(), steps
+            return
+        rows = self.capacity * self.lanes
+        self.frames = experience.map(lambda tensor: tensor.new_empty(rows, *tensor.shape[2:]))
         self.end = 0
         self.add(experience)
 

@@ -117,7 +117,7 @@ class Trainer:
         if self.position.phase == "collect" or not self.play.pieces:
             steps = self.play.collect(self._lanes(), self.budget, self.generator)
             self._follow((progress, {}) for progress in steps)
-        play = Experience.concatenate(self.play.pieces)
+        play = self.play.joined()
         self.learner = self.learner or self._begin_learning(play)
         self.learner.remember(play)
         return self.learner
