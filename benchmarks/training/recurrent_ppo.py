@@ -13,7 +13,7 @@ import sys  # noqa: E402
 
 import gymnasium  # noqa: E402
 import numpy as np  # noqa: E402
-from gymnasium.wrappers import FlattenObservation  # noqa: E402
+from gymnasium.wrappers import DtypeObservation, FlattenObservation  # noqa: E402
 from minigrid.wrappers import ImgObsWrapper  # noqa: E402
 from sb3_contrib import RecurrentPPO  # noqa: E402
 from stable_baselines3.common.callbacks import BaseCallback  # noqa: E402
@@ -42,7 +42,8 @@ def lanes_of(task: str, seed: int, **scaling: bool) -> VecNormalize:
             env = ImgObsWrapper(env)
         # Its LSTM fails on a MultiDiscrete observation, which this makes one-hot.
         is_discrete = isinstance(env.observation_space, gymnasium.spaces.Discrete)
-        return env if is_discrete else FlattenObservation(env)
+        # Its buffer has the space's dtype, and integers would truncate the scaled observations.
+        return env if is_discrete else DtypeObservation(FlattenObservation(env), np.float32)
 
     lanes = VecMonitor(DummyVecEnv([make] * LANES))
     lanes.seed(seed)
