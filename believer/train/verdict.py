@@ -61,7 +61,8 @@ def _describe(measured: Diagnostics) -> list[str]:
 def _describe_returns(position: Position) -> str:
     if position.score is None:
         return "Policy:  too few episodes ended to score it"
-    parts = [f"return {position.score.mean_return:.4g} ± {position.score.stderr:.2g} in training"]
+    stderr = round(position.score.stderr, 9)  # Equal returns leave rounding error.
+    parts = [f"return {position.score.mean_return:.4g} ± {stderr:.2g} in training"]
     if position.random_score:
         parts.append(f"random play {position.random_score.mean_return:.4g}")
     if position.best_return is not None:
