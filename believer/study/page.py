@@ -44,11 +44,11 @@ def _about(name: str, run: Run, rows: charts.Rows) -> dict[str, Any]:
     about: dict[str, Any] = {"name": name, "config": run.config, "last": rows[-1] if rows else None}
     if not run.has("best"):
         return about
-    best, held_out = run.load("best"), run.held_out()
+    best, held_out, finished = run.load("best"), run.held_out(), run.finished
     model, episodes = best.build(run.config), held_out or run.load_episodes("episodes")
     plane = beliefs.Plane.of(model, episodes) if model.agent.believes else None
     about |= {
-        "finished": run.finished,
+        "finished": finished,
         "held_out": held_out is not None,
         "score": best.header.position.score,
         "episode": beliefs.episode(model, episodes, plane),
@@ -57,7 +57,8 @@ def _about(name: str, run: Run, rows: charts.Rows) -> dict[str, Any]:
         about["samples"] = charts.belief_samples(
             beliefs.by_knowledge(plane, episodes), plane.cloud()
         )
-    if run.finished:
-        about["measured"], about["verdict"] = measured, _ = run.examine()
-        about["reliability"] = measured and charts.reliability(measured.reliability)
+    if finished:
+        measured, verdict = run.examine()
+        reliability = measured and charts.reliability(measured.reliability)
+        about |= {"measured": measured, "verdict": verdict, "reliability": reliability}
     return about

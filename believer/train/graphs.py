@@ -78,8 +78,8 @@ class Wiring:
         lanes = torch.arange(batch) % episodes.first.shape[1]
         fields = [*self.interface.observation, self.interface.action]
         names = [*self.observation, "previous_action"]
+        arrays = [*episodes.observation, episodes.previous_action]
         for step, first in enumerate(episodes.first):
-            arrays = [*episodes.observation, episodes.previous_action]
             named = {
                 name: array[step, lanes].to(getattr(torch, field.dtype))
                 for name, field, array in zip(names, fields, arrays, strict=True)

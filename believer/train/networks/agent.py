@@ -11,7 +11,7 @@ from believer.train.networks.custom import CustomEncoder
 from believer.train.networks.encoders import Encoder
 from believer.train.networks.features import FeatureCounts, Features
 from believer.train.networks.history import HISTORIES
-from believer.train.networks.policy import DeepSet, Moments, Policy, Summary
+from believer.train.networks.policy import DeepSet, Moments, Policy, SetEncoding, Summary
 from believer.train.networks.prediction import SequentialVAE
 from believer.train.networks.vae import Belief, make_vae
 
@@ -48,7 +48,7 @@ class Agent(nn.Module):
         self.policy = Policy(encoder, encoder.size, reader, outputs, config.policy)
         self.tick = 1 / blueprint.time_limit if config.clock and blueprint.time_limit else 0.0
 
-    def _add_head(self, context: int) -> Moments | DeepSet:
+    def _add_head(self, context: int) -> SetEncoding:
         """Add what stands between the history's context and the policy, and say how it is read."""
         config, code = self.config, self.config.representation
         if self.method.learns_from == "observations":

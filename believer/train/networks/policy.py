@@ -8,7 +8,7 @@ from believer.train.networks.encoders import MLP, Encoder
 from believer.train.networks.vae import Belief
 
 
-class Moments(nn.Module):
+class Moments(nn.Identity):
     """The set encoding with nothing to learn: the samples' mean and spread."""
 
     def __init__(self, code_size: int) -> None:
@@ -16,18 +16,15 @@ class Moments(nn.Module):
         self.size = 2 * code_size
 
     def pack(self, belief: Belief) -> Tensor:
-        """What `forward` needs of a belief. PPO stores this, and treats it as part of the state."""
+        """What is read of a belief. PPO stores this, and treats it as part of the state."""
         return torch.cat(belief.moments(), 1)
 
-    def forward(self, packed: Tensor) -> Tensor:
-        return packed
 
-
-class Summary(Moments):
+class Summary(nn.Identity):
     """For a method without a belief: its one sample as it is."""
 
     def __init__(self, size: int) -> None:
-        super().__init__(size)
+        super().__init__()
         self.size = size
 
     def pack(self, belief: Belief) -> Tensor:
@@ -53,12 +50,15 @@ class DeepSet(nn.Module):
         return self.aggregate(self.finish(pooled[:, 0]))
 
 
+SetEncoding = Moments | Summary | DeepSet
+
+
 class Policy(nn.Module):
     def __init__(
         self,
         encoder: nn.Module,
         encoded: int,
-        belief: Moments | DeepSet,
+        belief: SetEncoding,
         outputs: int,
         config: PolicyConfig,
     ) -> None:
