@@ -15,10 +15,10 @@ from PIL import Image
 
 from believer.deploy import Agent, open_target
 from believer.envs import Frame, Simulator, open_simulator, short_name
+from believer.envs.discovery.naming import TaskName, make_environment
+from believer.envs.discovery.sources import Source
+from believer.envs.discovery.spaces import describe, interchangeable
 from believer.envs.episodes import Outcomes, play
-from believer.envs.naming import TaskName, make_environment
-from believer.envs.sources import Source
-from believer.envs.spaces import describe, interchangeable
 from believer.errors import BelieverError
 from believer.files import write_atomically
 from believer.spec import Field, Interface, ModelSpec, Score, nest

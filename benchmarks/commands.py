@@ -1,4 +1,4 @@
-"""What the benchmarks share: timing a command, and writing a table."""
+"""What the benchmarks share: timing a command."""
 
 import os
 import subprocess
@@ -30,7 +30,3 @@ def run_module(words: Sequence[object], log: Path, cores: Iterable[int] = ()) ->
     if result.returncode:
         raise RuntimeError(log.read_text().strip().splitlines()[-1])
     return Finished(result.stdout, time.monotonic() - began, int(peak.read_text()) / 1000)
-
-
-def markdown(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [columns, ["---"] * len(columns), *rows])

@@ -5,7 +5,7 @@ import numpy as np
 from believer.deploy import Agent, load
 from believer.deploy.bench import sample_observation, time_calls
 from believer.envs import TASKS, open_simulator
-from benchmarks.commands import markdown
+from believer.tables import markdown
 
 LANES, STEPS = 256, 200
 

@@ -23,7 +23,7 @@ from believer.cli.options import parse_pairs
 from believer.deploy import load
 from believer.envs import open_simulator
 from believer.study.plan import read_jobs
-from believer.train import settings
+from believer.train.config import settings
 from benchmarks.serving.processes import Believer
 from tests.train.toys import Recall, quickly
 
@@ -107,7 +107,7 @@ def test_the_environment_examples(tmp_path, monkeypatch):
     Path("door.py").write_text(f"{door}\n{belief}\nDoor.exact_belief = exact_belief\n")
     assert max(execute(inspection)["belief"].probabilities) == 1
     run = quickly("door.py:Door", "run")
-    assert run.load("best").header.position.score.mean_return > 0.9
+    assert run.load("best").header.scores.training.mean_return > 0.9
     assert execute(blocks("tasks.md", "python")[0])["envs"].num_envs == 256
 
 
@@ -148,9 +148,7 @@ def test_the_serving_examples():
         assert len(applied) == 3
 
 
-@pytest.mark.parametrize("folder", ["believer", "believer/train"])
-def test_the_architecture_page_names_exactly_what_is_there(folder):
+def test_the_architecture_page_names_exactly_what_is_there():
     page = (ROOT / "docs/architecture.md").read_text()
-    table = page.partition(f"| In `{Path(folder).name}/` |")[2].partition("\n\n")[0]
-    named = re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)))
-    assert set(named) == {path.stem for path in (ROOT / folder).glob("[a-z]*")} - {"py"}
+    named = re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?) \|", page, re.MULTILINE)))
+    assert set(named) == {path.stem for path in (ROOT / "believer").glob("[a-z]*")} - {"py"}

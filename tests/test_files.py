@@ -51,7 +51,7 @@ def test_a_run_keeps_its_checkpoint_and_resumes(tmp_path):
     with no_room_beyond((tmp_path / "metrics.jsonl").stat().st_size + 10, "metrics.jsonl"):
         run.log({"phase": "policy", "frames": 3000})
     train("tiger", tmp_path, resume=True, frames=6000, quiet=True)
-    assert Run.open(tmp_path).load("last").header.position.frames > 5900
+    assert Run.open(tmp_path).load("last").header.counters.frames > 5900
     logged = [row["reward"] for row in run.metrics() if row["phase"] == "policy"]
     curve = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("policy/reward")
     assert pytest.approx(logged[-1]) == curve[-1].value

@@ -48,8 +48,6 @@ def test_a_run_is_examined_exported_reported_and_resumed(tmp_path):
     assert (verdict.failed, measured.bayes_distance) == (None, pytest.approx(0.005, abs=0.001))
     assert evaluate(export(run, tmp_path / "model.onnx")).mean_return > 0.97
     assert "no fault found" in report([run], tmp_path / "page.html").read_text()
-    position = (
-        train("t-maze", run, resume=True, frames=36_000, quiet=True).load("last").header.position
-    )
-    assert position.frames > 35_900
-    assert position.score.mean_return > 0.9
+    header = train("t-maze", run, resume=True, frames=36_000, quiet=True).load("last").header
+    assert header.counters.frames > 35_900
+    assert header.scores.training.mean_return > 0.9

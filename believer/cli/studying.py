@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from believer.command import collect_garbage_rarely
 from believer.errors import BelieverError
 
 app = typer.Typer()
@@ -17,6 +18,7 @@ def report(
     out: Annotated[Path, typer.Option(metavar="PAGE.html", help="The page to write.")],
 ) -> None:
     """Write one HTML page with the runs' curves, diagnostics and beliefs."""
+    collect_garbage_rarely()
     from believer import study
 
     print(study.report(runs, out))
@@ -32,6 +34,7 @@ def sweep(
     ] = None,
 ) -> None:
     """Train every combination of a plan's tasks, methods, settings and seeds."""
+    collect_garbage_rarely()
     from believer import study
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the runs stop too.

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from believer.cli.options import EnvArgs, parse_pairs
+from believer.command import collect_garbage_rarely
 
 app = typer.Typer()
 
@@ -46,6 +47,7 @@ def train(
     """Train an agent, using the simulator's privileged state."""
     started = time.monotonic()
     settings, env_args = parse_pairs(overrides), parse_pairs(env_arg)
+    collect_garbage_rarely()
     from believer import train as training
 
     # What an environment prints must not end up in the result.
@@ -69,7 +71,7 @@ def train(
             encoder=encoder,
             device=device,
         )
-    last = run.load("last").header.position
+    last = run.load("last").header.counters
     print(f"Trained for {last.frames:,} frames in {last.seconds:.1f} s: {out}")
     print(run.examine()[1])
 
@@ -86,6 +88,7 @@ def export(
     ] = False,
 ) -> None:
     """Write a run's agent to ONNX, after checking it against torch."""
+    collect_garbage_rarely()
     from believer import train as training
 
     print(training.export(run, out, split=split, checkpoint="last" if last else "best"))

@@ -1,10 +1,10 @@
 """The built-in tasks, and one view of any environment. Importing this registers the tasks."""
 
+from believer.envs.adapters.selection import open_simulator
 from believer.envs.beliefs import DiscreteBelief, GaussianBelief
-from believer.envs.opening import open_simulator
-from believer.envs.simulator import Frame, Simulator, SimulatorError, Step
+from believer.envs.simulator import Frame, Simulator, SimulatorError, StepResult
 from believer.envs.tasks import TASKS, short_name
-from believer.envs.views import register_tasks
+from believer.envs.tasks.gymnasium_envs import register_tasks
 
 __all__ = [
     "TASKS",
@@ -13,7 +13,7 @@ __all__ = [
     "GaussianBelief",
     "Simulator",
     "SimulatorError",
-    "Step",
+    "StepResult",
     "open_simulator",
     "short_name",
 ]

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from minari.dataset.minari_storage import METADATA_FILE_NAME, MinariStorage
 
+from believer.envs.discovery.sources import Source, from_info
+from believer.envs.discovery.spaces import action_field, describe, fields_of, interchangeable
+from believer.envs.discovery.values import Column
 from believer.envs.simulator import Simulator, SimulatorError
-from believer.envs.sources import Source, from_info
-from believer.envs.spaces import action_field, describe, fields_of, interchangeable
-from believer.envs.values import Column
 from believer.errors import BelieverError
 from believer.spec import Field
 

@@ -6,7 +6,9 @@ import math
 import mmap
 import multiprocessing
 import os
+import random
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -34,6 +36,12 @@ def shared_array(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros in memory that later forks share."""
     memory = mmap.mmap(-1, max(1, math.prod(shape) * np.dtype(dtype).itemsize))
     return np.ndarray(shape, dtype, memory)
+
+
+def seed_global_generators(seed: int) -> None:
+    """Forks inherit these, and would draw the same numbers as each other and as their parent."""
+    np.random.seed(seed)
+    random.seed(seed)
 
 
 class Fork:
@@ -96,6 +104,8 @@ def _serve(start: Start, pipe: Connection, parent: int) -> None:
     signal.set_wakeup_fd(-1)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
+    # Another thread, such as a progress bar's, may have held their lock as the process forked.
+    sys.stdout = sys.stderr = open(2, "w", buffering=1, closefd=False)  # noqa: SIM115
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     commands: dict[str, Callable[..., Any]] = {}
     with contextlib.suppress(EOFError, OSError), contextlib.ExitStack() as stack:

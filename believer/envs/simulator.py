@@ -62,7 +62,7 @@ class Frame:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class StepResult:
     """The result of one action in each lane. Lanes restart by themselves."""
 
     frame: Frame  # What to act on next.
@@ -94,7 +94,7 @@ class Simulator(ABC):
         """Begin an episode in every lane. Different seeds give unrelated episodes."""
 
     @abstractmethod
-    def step(self, actions: np.ndarray, cut: np.ndarray | None = None) -> Step:
+    def step(self, actions: np.ndarray, cut: np.ndarray | None = None) -> StepResult:
         """Take `actions`, [B, *shape] in the environment's own form.
 
         `cut` [B] asks to truncate those lanes' episodes after this step. A native vector

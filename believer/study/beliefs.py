@@ -12,11 +12,11 @@ from torch import Tensor
 from believer.envs import short_name
 from believer.spec import Field
 from believer.study.charts import data_uri
-from believer.train.diagnostics import beliefs_of
-from believer.train.episodes import Episodes
-from believer.train.networks.features import image_axis
-from believer.train.networks.model import Model
-from believer.train.networks.vae import Belief
+from believer.train.agent.belief import CodeBelief
+from believer.train.agent.features import image_axis
+from believer.train.data.episodes import Episodes
+from believer.train.diagnose.diagnostics import beliefs_of
+from believer.train.networks.bundle import Networks
 
 POINTS = 500
 MAX_STEPS, MAX_NUMBERS, MAX_PICTURE_BYTES = 200, 400, 1_500_000
@@ -28,20 +28,20 @@ MAX_GROUPS = 5
 class Plane:
     """Beliefs and true codes at [T * B] frames, on the code's first two principal axes."""
 
-    belief: Belief
+    belief: CodeBelief
     samples: Tensor  # [N, K, 2]
     deviation: Tensor  # [N, 2] around each sample
     codes: Tensor  # [N, 2]
 
     @classmethod
     @torch.no_grad()
-    def of(cls, model: Model, episodes: Episodes) -> "Plane":
-        belief = beliefs_of(model.agent, episodes.experience)
-        code = model.representation.code(episodes.experience.flatten().state)
+    def of(cls, networks: Networks, episodes: Episodes) -> "Plane":
+        belief = beliefs_of(networks.agent, episodes.experience)
+        code = networks.representation.code(episodes.experience.flatten().state)
         centre = code.mean(0)
         axes = torch.linalg.eigh((code - centre).T @ (code - centre)).eigenvectors.flip(1)
         axes = torch.nn.functional.pad(axes, (0, 1))[:, :2]  # A code may have one dimension.
-        variance = belief.variance + model.agent.config.belief.std_floor**2
+        variance = belief.variance + networks.agent.config.belief.std_floor**2
         deviation = (variance @ axes.square()).sqrt()
         return cls(belief, (belief.samples - centre) @ axes, deviation, (code - centre) @ axes)
 
@@ -73,12 +73,12 @@ def by_knowledge(plane: Plane, episodes: Episodes) -> dict[str, np.ndarray]:
     return {label: plane.draw(rows) for label, rows in groups.items() if len(rows)}
 
 
-def episode(model: Model, episodes: Episodes, plane: Plane | None) -> dict[str, Any]:
+def episode(networks: Networks, episodes: Episodes, plane: Plane | None) -> dict[str, Any]:
     """The first lane's first episode, as the page's script reads it."""
-    played, blueprint = episodes.experience, model.agent.blueprint
-    task, steps, size = short_name(model.agent.config.task), [], 0
+    played, blueprint = episodes.experience, networks.agent.blueprint
+    task, steps, size = short_name(networks.agent.config.task), [], 0
     for step in range(min(len(played.first), MAX_STEPS)):
-        frame = played.map(lambda tensor, step=step: tensor[step, 0])  # type: ignore[misc]
+        frame = played.map(lambda tensor, step=step: tensor[step, 0])
         shown: dict[str, Any] = {
             "observation": _panel(task, blueprint.observation, frame.observation),
             "state": _panel(task, blueprint.state, frame.state),
@@ -124,7 +124,7 @@ def _picture(task: str | None, field: Field, value: np.ndarray) -> Image.Image |
         pixels = (255 * pixels / (pixels.max() or 1)).astype(np.uint8)
         return Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., -1])
     if task and value.ndim == 3:
-        from believer.envs.pictures import draw_grid  # minigrid is slow to import.
+        from believer.envs.tasks.pictures import draw_grid  # minigrid is slow to import.
 
         return draw_grid(task, value)
     return None

@@ -1,5 +1,6 @@
 """A sweep's runs on a Ray cluster. Each run's folder travels there and back as a zip file."""
 
+import functools
 import io
 import logging
 import shutil
@@ -28,6 +29,7 @@ MAX_QUEUED = 1000
 def run_on_ray(address: str, waiting: deque[Job], folder: Path, at_once: int | None) -> job.Endings:
     _connect(address)
     remote = ray.remote(max_retries=RETRIES)(_perform)
+    sources = functools.cache(lambda task: ray.put(_zip_sources(task)))
     running: dict[ray.ObjectRef, Job] = {}
     try:
         while waiting or running:
@@ -37,7 +39,7 @@ def run_on_ray(address: str, waiting: deque[Job], folder: Path, at_once: int | N
                 needs = remote.options(
                     num_cpus=each.config.threads or 1, num_gpus=int(each.config.device == "cuda")
                 )
-                running[needs.remote(_zip_folder(own), _zip_sources(each.config.task))] = each
+                running[needs.remote(_zip_folder(own), sources(each.config.task))] = each
             for ended in ray.wait(list(running))[0]:
                 each = running.pop(ended)
                 yield each, _receive(ended, folder / each.name)

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from believer.command import run_command
+from believer.command import collect_garbage_rarely, run_command
 from believer.evaluate import evaluate
 from believer.files import write_atomically
 from believer.spec import Frozen, Score
 from believer.study.plan import Job
 from believer.train import export, train
+from believer.train.config.settings import flatten
 
 EVALUATION_SEED = 1000
 _OUTCOME = "outcome.json"
@@ -71,7 +72,8 @@ def _perform(folder: Path) -> None:
     job = Job.model_validate_json((folder / "job.json").read_bytes())
     config, out = job.config, folder / "run"
     begun = (out / "run.json").exists()
-    run = train(config.task, out, overrides=None if begun else config.model_dump(), resume=begun)
+    given = {k: v for k, v in flatten(config.model_dump()).items() if k not in job.automatic}
+    run = train(config.task, out, overrides=None if begun else given, resume=begun)
     model = export(run, folder / "model.onnx")
     scored = evaluate(
         model, config.task, env_args=config.env_args, episodes=job.episodes, seed=EVALUATION_SEED
@@ -81,4 +83,5 @@ def _perform(folder: Path) -> None:
 
 
 def main() -> None:
+    collect_garbage_rarely()
     run_command(lambda: _perform(Path(sys.argv[1])))

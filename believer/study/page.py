@@ -10,10 +10,9 @@ import jinja2
 from believer.errors import BelieverError
 from believer.files import write_atomically
 from believer.study import beliefs, charts
-from believer.train.diagnostics import diagnose
-from believer.train.process import threads
-from believer.train.runs import Run
-from believer.train.verdict import judge
+from believer.train.diagnose.verdict import examine
+from believer.train.run.folder import Run
+from believer.train.run.process import threads
 
 PHASES = ("representation", "belief", "policy")
 MAX_RUNS = 10  # As many as there are colours to tell them apart by.
@@ -45,22 +44,23 @@ def _about(name: str, run: Run, rows: charts.Rows) -> dict[str, Any]:
     about: dict[str, Any] = {"name": name, "config": run.config, "last": rows[-1] if rows else None}
     if not run.has("best"):
         return about
-    best, held_out, finished = run.load("best"), run.held_out(), run.finished
-    model, episodes = best.build(run.config), held_out or run.load_episodes("episodes")
-    plane = beliefs.Plane.of(model, episodes) if model.agent.believes else None
+    best, held_out = run.load("best"), run.held_out()
+    finished = held_out is not None or run.finished
+    networks, episodes = best.build(run.config), held_out or run.load_episodes("episodes")
+    plane = beliefs.Plane.of(networks, episodes) if networks.agent.code_size else None
     about |= {
         "finished": finished,
         "held_out": held_out is not None,
-        "score": best.header.position.score,
-        "episode": beliefs.episode(model, episodes, plane),
+        "score": best.header.scores.training,
+        "episode": beliefs.episode(networks, episodes, plane),
     }
     if plane:
         about["samples"] = charts.belief_samples(
             beliefs.by_knowledge(plane, episodes), plane.cloud()
         )
     if finished:
-        measured = diagnose(model, held_out, plane.belief) if plane and held_out else None
-        verdict = judge(measured, best.header.position)
+        belief = plane.belief if plane else None
+        measured, verdict = examine(networks, best.header.scores, held_out, belief)
         reliability = measured and charts.reliability(measured.reliability)
         about |= {"measured": measured, "verdict": verdict, "reliability": reliability}
     return about

@@ -11,8 +11,8 @@ from pydantic import Field, JsonValue, ValidationError
 
 from believer.errors import BelieverError
 from believer.spec import first_problem
-from believer.train import settings
-from believer.train.config import Config, Section
+from believer.train.config import settings
+from believer.train.config.schema import Config, Section
 from believer.train.methods import MethodName
 
 MAX_RUNS = 10_000
@@ -44,6 +44,7 @@ class Job(Section):
     task: str  # The label.
     method: str  # With the variant's name.
     config: Config
+    automatic: tuple[str, ...]  # The settings that the run chooses for itself.
     episodes: int
 
     @property
@@ -88,11 +89,16 @@ class Plan(Section):
                 chosen = settings.gather(
                     None, *layers, variant.settings, {"method": method, "seed": seed}
                 )
-                config, title = (
-                    settings.resolve(task.task, chosen),
-                    f"{method}, {name}" if name else method,
+                config = settings.resolve(task.task, chosen)
+                jobs.append(
+                    Job(
+                        task=label,
+                        method=f"{method}, {name}" if name else method,
+                        config=config,
+                        automatic=settings.left_open(config, chosen),
+                        episodes=self.episodes,
+                    )
                 )
-                jobs.append(Job(task=label, method=title, config=config, episodes=self.episodes))
         if not jobs:
             raise BelieverError("the plan has no runs: every combination is skipped")
         return jobs

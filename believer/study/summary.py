@@ -10,6 +10,7 @@ from matplotlib.ticker import EngFormatter
 from believer.study import charts
 from believer.study.job import Outcome
 from believer.study.plan import Job
+from believer.tables import markdown
 
 Results = list[tuple[Job, Outcome]]
 _COLUMNS = 3
@@ -29,7 +30,7 @@ def _mean_and_stderr(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def table(results: Results) -> str:
-    rows = [["Task", "Method", "Return", "Each seed", "During training"], ["---"] * 5]
+    rows = []
     for task, methods in _grouped(results).items():
         for method, outcomes in methods.items():
             scores = [outcome.score.mean_return for outcome in outcomes if outcome.score]
@@ -39,7 +40,7 @@ def table(results: Results) -> str:
     failures = [
         f"- {job.name}: {_text(outcome.error)}" for job, outcome in results if outcome.error
     ]
-    lines = [f"| {' | '.join(row)} |" for row in rows]
+    lines = [markdown(["Task", "Method", "Return", "Each seed", "During training"], rows)]
     return "\n".join(lines + ["", "Failed runs:", "", *failures] * bool(failures)) + "\n"
 
 

@@ -12,6 +12,7 @@ if _missing := [
         "matplotlib",
         "onnx",
         "onnxscript",
+        "optree",
         "safetensors",
         "tensorboard",
     )
@@ -22,8 +23,8 @@ if _missing := [
         '`pip install ".[train]"` in its source folder'
     )
 
-from believer.train.exporting import export
+from believer.train.exporting.writing import export
 from believer.train.launch import train
-from believer.train.runs import Run
+from believer.train.run.folder import Run
 
 __all__ = ["Run", "export", "train"]

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -13,20 +13,21 @@ import torch
 from believer.envs import open_simulator
 from believer.envs.simulator import Simulator
 from believer.errors import BelieverError
-from believer.train import settings
-from believer.train.config import Config
-from believer.train.experience import Experience
-from believer.train.exporting import compile_agent
-from believer.train.logged import read_logged
+from believer.train.agent.actions import make_actions
+from believer.train.agent.features import has_images
+from believer.train.config import settings
+from believer.train.config.schema import Config
+from believer.train.data.experience import Experience
+from believer.train.data.logged import read_logged
+from believer.train.exporting.writing import compile_agent
+from believer.train.loop import HeadStart, Trainer
 from believer.train.methods import METHODS
-from believer.train.monitor import Monitor
-from believer.train.networks.actions import make_actions
-from believer.train.networks.features import has_images
-from believer.train.networks.model import Model
-from believer.train.process import choose_device, stop_on_signals, torch_settings
-from believer.train.rollout import Lanes
-from believer.train.runs import Run
-from believer.train.trainer import Head, Trainer
+from believer.train.networks.bundle import Networks
+from believer.train.objectives import OBJECTIVES, Pretrained
+from believer.train.play.lanes import Lanes
+from believer.train.run.folder import Run
+from believer.train.run.monitor import Monitor
+from believer.train.run.process import choose_device, stop_on_signals, torch_settings
 
 PathLike = str | os.PathLike[str]
 
@@ -70,14 +71,17 @@ def train(
         monitor = stack.enter_context(Monitor(quiet))
         monitor.introduce(simulator)
         # Whatever can be refused is refused before there is a folder to clean up.
-        head = _head_start(resolved, simulator, monitor, resumed=resume and run.has("last"))
-        run = Run(out, resolved) if resume else Run.create(out, resolved)
+        head_start = _head_start(resolved, simulator, monitor, resumed=resume and run.has("last"))
+        if resume:
+            run = Run(out, resolved, run.automatic)
+        else:
+            run = Run.create(out, resolved, settings.left_open(resolved, chosen))
         try:
             stack.enter_context(filelock.FileLock(out / ".lock", blocking=False))
         except filelock.Timeout:
             raise BelieverError(f"another process is training in {out}") from None
         stop = stack.enter_context(stop_on_signals())
-        trainer = Trainer(run, simulator, head, device, monitor, stop, started)
+        trainer = Trainer(run, simulator, head_start, device, monitor, stop, started)
         run.save_config()
         trainer.train()
     return run
@@ -94,37 +98,37 @@ def _open(task: str | Callable[..., Any], config: Config) -> Simulator:
     )
 
 
-def _head_start(config: Config, simulator: Simulator, monitor: Monitor, resumed: bool) -> Head:
+def _head_start(config: Config, simulator: Simulator, monitor: Monitor, resumed: bool) -> HeadStart:
     if config.clock and not simulator.time_limit:
         raise BelieverError("a clock needs a time limit; wrap the environment in TimeLimit")
     if config.frames and config.frames < (least := 4 * simulator.lanes):
         raise BelieverError(f"{simulator.lanes} lanes need a budget of at least {least} frames")
-    _refuse_images(config, simulator)
-    head = Head()
+    objectives = METHODS[config.method].objectives
+    _refuse_images(config, objectives, simulator)
+    head_start = HeadStart()
     if config.init and not resumed:
-        head.model = Run.open(Path(config.init)).load("best").build(config, simulator)
+        head_start.networks = Run.open(Path(config.init)).load("best").build(config, simulator)
     if config.data:
-        if not METHODS[config.method].pretrains:
+        if not any(issubclass(OBJECTIVES[name], Pretrained) for name in objectives):
             raise BelieverError(f"--data is for pretraining, and {config.method} has none")
-        head.logged, whole = read_logged(config.data, simulator, config.state)
+        head_start.logged, whole = read_logged(config.data, simulator, config.state)
         part = "" if whole else ", the first gigabyte of it"
-        monitor.say(f"Read {len(head.logged.first):,} frames from the dataset{part}.")
+        monitor.say(f"Read {len(head_start.logged.first):,} frames from the dataset{part}.")
     if config.encoder and not resumed:
         _check_export(config, simulator)
-    return head
+    return head_start
 
 
-def _refuse_images(config: Config, simulator: Simulator) -> None:
+def _refuse_images(config: Config, objectives: Collection[str], simulator: Simulator) -> None:
     """Two baselines rebuild their inputs, and have no decoder for an image."""
-    learns_from = METHODS[config.method].learns_from
-    if learns_from == "observations" and has_images(simulator.interface.observation):
+    if "prediction" in objectives and has_images(simulator.interface.observation):
         raise BelieverError(f"{config.method} cannot rebuild images; choose another method")
-    if learns_from == "states" and not config.representation.learn and has_images(simulator.state):
+    if "code" in objectives and not config.representation.learn and has_images(simulator.state):
         raise BelieverError("a state with an image needs representation.learn = true")
 
 
 def _check_export(config: Config, simulator: Simulator) -> None:
     lanes = Lanes(simulator, config.seed, config.clock, torch.device("cpu"))
-    actions, generator = make_actions(simulator.interface.action, one_hot=True), torch.Generator()
+    actions, generator = make_actions(simulator.interface.action), torch.Generator()
     played = Experience.stack([lanes.step_at_random(actions, generator) for _ in range(3)])
-    compile_agent(Model.fitted_to(simulator, config, played.flatten()).agent, played, None)
+    compile_agent(Networks.fitted_to(simulator, config, played.flatten(), ()).agent, played, None)

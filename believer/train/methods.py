@@ -1,6 +1,6 @@
-"""A method is a choice of memory, of what trains it, and of what the critic sees.
+"""A method is data: a memory, what the actor and the critic see, and the objectives that train it.
 
-Every actor sees the current observation and the memory's summary, and never the state.
+Every actor also sees the current observation, and none sees the state.
 """
 
 from dataclasses import dataclass
@@ -15,30 +15,29 @@ MethodName = Literal[
     "frame-stack",
     "memoryless",
 ]
+ObjectiveName = Literal["guidance", "ppo", "statistics", "code", "belief", "prediction"]
 
 
 @dataclass(frozen=True)
 class Method:
-    memory: Literal["gru", "frames"] | None
-    learns_from: Literal["states", "observations", "returns"]  # What trains the memory.
-    critic_sees_history: bool = True  # The actor's inputs.
-    critic_sees: Literal["code", "state"] | None = None
+    memory: Literal["gru", "frames", "none"]
+    actor_sees: Literal["belief", "latent", "memory"]  # Only the last lets returns train it.
+    critic_sees: tuple[Literal["history", "code", "state"], ...]  # History: the actor's inputs.
+    objectives: tuple[ObjectiveName, ...] = ("ppo", "statistics")  # In order, for each rollout.
 
     @property
     def needs_state(self) -> bool:
-        return self.learns_from == "states" or self.critic_sees is not None
-
-    @property
-    def pretrains(self) -> bool:
-        return self.learns_from != "returns"
+        return "code" in self.objectives or "state" in self.critic_sees
 
 
 METHODS: dict[MethodName, Method] = {
-    "believer": Method("gru", "states", critic_sees="code"),
-    "recurrent": Method("gru", "returns"),
-    "asymmetric": Method("gru", "returns", critic_sees_history=False, critic_sees="state"),
-    "unbiased-asymmetric": Method("gru", "returns", critic_sees="state"),
-    "sequential-vae": Method("gru", "observations"),
-    "frame-stack": Method("frames", "returns"),
-    "memoryless": Method(None, "returns"),
+    "believer": Method(
+        "gru", "belief", ("history", "code"), ("guidance", "ppo", "statistics", "code", "belief")
+    ),
+    "recurrent": Method("gru", "memory", ("history",)),
+    "asymmetric": Method("gru", "memory", ("state",)),
+    "unbiased-asymmetric": Method("gru", "memory", ("history", "state")),
+    "sequential-vae": Method("gru", "latent", ("history",), ("ppo", "statistics", "prediction")),
+    "frame-stack": Method("frames", "memory", ("history",)),
+    "memoryless": Method("none", "memory", ("history",)),
 }

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from believer.envs.lanes import EnvLanes
+from believer.envs.adapters.single import EnvLanes
+from believer.tables import markdown
 from believer.train import train
 from believer.train.methods import METHODS
-from believer.train.phases.belief import BeliefLearner
-from believer.train.phases.policy import PolicyLearner
-from believer.train.phases.representation import RepresentationLearner
-from believer.train.rollout import Player
-from benchmarks.commands import markdown
+from believer.train.objectives.belief import BeliefObjective
+from believer.train.objectives.code import StateCode
+from believer.train.objectives.ppo import PPO
+from believer.train.play.player import Player
 from benchmarks.features.beacon import Beacon
 from benchmarks.training.measure import frames_per_second
 
@@ -23,9 +23,9 @@ FRAMES = 150_000
 PARTS = {
     "Simulator": (EnvLanes, "step"),
     "Playing": (Player, "step"),
-    "Representation": (RepresentationLearner, "update"),
-    "Belief": (BeliefLearner, "update"),
-    "PPO": (PolicyLearner, "update"),
+    "Representation": (StateCode, "update"),
+    "Belief": (BeliefObjective, "update"),
+    "PPO": (PPO, "update"),
 }
 # The default's operations in the same order, on so few numbers that only their overhead is left.
 HOLLOW = {

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from believer.envs import TASKS, open_simulator
-from believer.envs.layout import as_given, random_actions
-from believer.envs.naming import make_environment
+from believer.envs.discovery.layout import as_given, random_actions
+from believer.envs.discovery.naming import make_environment
 from believer.spec import Field
-from benchmarks.commands import markdown
+from believer.tables import markdown
 from benchmarks.training.suites import PUBLIC
 
 

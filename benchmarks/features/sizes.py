@@ -11,8 +11,9 @@ from typing import Any
 from believer.deploy.bench import bench
 from believer.evaluate import evaluate
 from believer.study import report
+from believer.tables import markdown
 from believer.train import export, train
-from benchmarks.commands import Finished, markdown, run_module
+from benchmarks.commands import Finished, run_module
 from benchmarks.features import beacon
 from benchmarks.serving.processes import Believer
 

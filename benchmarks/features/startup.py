@@ -3,7 +3,8 @@
 import time
 from pathlib import Path
 
-from benchmarks.commands import markdown, run_module
+from believer.tables import markdown
+from benchmarks.commands import run_module
 from benchmarks.serving.processes import Believer
 
 PLAN = 'seeds = 1\nepisodes = 2\nsettings.frames = 1000\ntasks = [{ task = "tiger" }]'

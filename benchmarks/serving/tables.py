@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchmarks.commands import markdown
+from believer.tables import markdown
 from benchmarks.serving.measure import Column
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from believer.train import Run, export
-from believer.train.diagnostics import Diagnostics, diagnose
-from believer.train.exporting import PARTS, in_a_row
-from believer.train.graphs import BELIEF, Wiring
-from believer.train.networks.vae import Belief
+from believer.train.agent.belief import CodeBelief
+from believer.train.diagnose.diagnostics import Diagnostics, diagnose
+from believer.train.exporting.graphs import BELIEF, Wiring
+from believer.train.exporting.writing import PARTS, in_a_row
 
 
 def diagnose_exported(run: Run) -> Diagnostics | None:
@@ -29,7 +29,7 @@ def diagnose_exported(run: Run) -> Diagnostics | None:
         steps.append(step({k: v.numpy() for k, v in named.items()} | {"memory": memory}))
         memory = steps[-1]["next_memory"]
     parts = (torch.from_numpy(np.concatenate([s[name] for s in steps])) for name in BELIEF)
-    return diagnose(model, held_out, Belief(*parts))
+    return diagnose(model, held_out, CodeBelief(*parts))
 
 
 if __name__ == "__main__":

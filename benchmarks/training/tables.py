@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from benchmarks.commands import markdown
+from believer.tables import markdown
 from benchmarks.training.suites import PEER
 
 Result = dict[str, Any]

@@ -9,8 +9,8 @@ from collections import deque
 import numpy as np
 
 from believer.envs import open_simulator
+from believer.envs.discovery.layout import random_actions
 from believer.envs.episodes import play
-from believer.envs.layout import random_actions
 
 STEPS = ((1, 0), (0, 1), (-1, 0), (0, -1))
 BOXES = ((6, 1), (6, 6), (1, 6))

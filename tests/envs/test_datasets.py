@@ -124,7 +124,9 @@ def test_the_environment_that_a_dataset_names_is_never_imported(log, tmp_path, m
     (tmp_path / "named_by_data.py").write_text("raise SystemExit('imported')")
     monkeypatch.syspath_prepend(tmp_path)
     path = tmp_path / "logged-v0/data/metadata.json"
-    metadata = json.loads(path.read_text().replace("believer.envs.views", "named_by_data"))
+    metadata = json.loads(
+        path.read_text().replace("believer.envs.tasks.gymnasium_envs", "named_by_data")
+    )
     assert "named_by_data" in metadata["env_spec"]
     path.write_text(json.dumps(metadata))
     assert len(list(read_episodes("logged-v0", open_simulator("tiger", 1), None))) == 3

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from believer.envs import open_simulator
-from believer.envs.vector import VectorLanes
+from believer.envs.adapters.vector import VectorLanes
 from believer.errors import BelieverError
 from tests.envs.toys import Counter, check_counter, rollout
 
@@ -46,7 +46,8 @@ def test_a_module_in_the_working_folder_registers_an_id(tmp_path, monkeypatch):
     (tmp_path / "registering.py").write_text(
         "import gymnasium\n"
         "gymnasium.register('Counting-v0', 'tests.envs.toys:Counter', max_episode_steps=7)\n"
-        "gymnasium.register('Batched-v0', vector_entry_point='believer.envs.views:TaskVectorEnv',"
+        "gymnasium.register('Batched-v0',"
+        " vector_entry_point='believer.envs.tasks.gymnasium_envs:TaskVectorEnv',"
         " kwargs={'task': 'tiger'})"
     )
     monkeypatch.chdir(tmp_path)

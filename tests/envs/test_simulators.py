@@ -15,7 +15,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 
 from believer.envs import SimulatorError, open_simulator
-from believer.envs.workers import WorkerLanes
+from believer.envs.adapters.workers import WorkerLanes
 from tests.envs.toys import Breaks, Counter, Sampler, check_counter, everything_in, rollout
 
 

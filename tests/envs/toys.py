@@ -119,7 +119,7 @@ def everything_in(start, record):
 
 
 def check_counter(simulator):
-    """Follow each lane of a simulator over `Counter`, and check every promise of `Step`."""
+    """Follow each lane of a simulator over `Counter`, and check every promise of `StepResult`."""
     frame, record = rollout(simulator, 30)
     fields = {field.path: index for index, field in enumerate(simulator.state)}
     secret_at, clock_at = fields["secret",], fields["clock", 0]

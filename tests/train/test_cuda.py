@@ -7,13 +7,16 @@ import torch
 
 from believer.envs import open_simulator
 from believer.evaluate import evaluate
-from believer.train import export, settings, train
-from believer.train.actors import Actor
-from believer.train.budget import Budget, Position
-from believer.train.learners import LEARNERS
+from believer.train import export, train
+from believer.train.agent.memory.gru import GRU
+from believer.train.config import settings
+from believer.train.data.replay import Sources
 from believer.train.methods import METHODS
-from believer.train.networks.gru import GRU
-from believer.train.networks.model import Model
+from believer.train.networks.bundle import Networks
+from believer.train.objectives import Shared, make_objectives
+from believer.train.play.collectors import Order, open_collector
+from believer.train.run.budget import Counters
+from believer.train.run.repairs import Repairs
 from tests.train.toys import MAZE, Recall, quickly
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -34,7 +37,7 @@ def test_a_run_resumes_on_the_other_device(devices, tmp_path):
     run = train(Recall, tmp_path, resume=True, device=devices[1], frames=20_000, quiet=True)
     after = run.load("last")
     assert after.tensors["policy.adam.0.step"] > before.tensors["policy.adam.0.step"] > 0
-    assert after.header.position.score.mean_return > 0.9
+    assert after.header.scores.training.mean_return > 0.9
 
 
 def test_a_replayed_sequence_gives_the_cpus_outputs_and_gradients():
@@ -53,18 +56,30 @@ def waits_in_an_update(run, more):
     """How often the host waits for the GPU while learning from one rollout."""
     chosen = {"policy.epochs": 2 * more, "belief.refit": 2 * more, "representation.refit": more}
     config = settings.validate(settings.flatten(run.config.model_dump()) | chosen)
-    with open_simulator(config.task, config.lanes) as simulator:
-        model = Model(run.load("last").header.blueprint, config).cuda()
-        budget = Budget(config, Position(), config.lanes, 0)
-        learner = LEARNERS[model.agent.method.learns_from](model, budget, torch.Generator("cuda"))
-        actor = Actor(simulator, learner, 0, lambda: None)
-        for _ in range(6):
-            learner.learn_from(actor.play(0), 0, stale=False)
-        rollout = actor.play(0)
+    networks = Networks(run.load("last").header.blueprint, config).cuda()
+    generator, counters = torch.Generator("cuda"), Counters()
+    shared = Shared(networks, generator, Sources(10_000, None), counters, Repairs())
+    objectives = make_objectives(shared)
+
+    def learn(rollout):
+        shared.sources.store(rollout.experience)
+        counters.updates += 1
+        for objective in objectives:
+            objective.learn(rollout, 0)
+
+    with (
+        open_simulator(config.task, config.lanes) as simulator,
+        open_collector(simulator, networks, generator, 0, 0) as collector,
+    ):
+        for number in range(7):
+            collector.order(networks.weights(), Order(number, config.policy.horizon, 60, 0.5))
+            rollout = collector.take()
+            if number < 6:
+                learn(rollout)
     with warnings.catch_warnings(record=True, action="always") as caught:
         torch.cuda.set_sync_debug_mode("warn")
         try:
-            learner.learn_from(rollout, 0, stale=False)
+            learn(rollout)
         finally:
             torch.cuda.set_sync_debug_mode("default")
     return sum("called a synchronizing" in str(warning.message) for warning in caught)

@@ -10,7 +10,7 @@ from believer.envs import open_simulator
 from believer.envs.episodes import play
 from believer.evaluate import evaluate
 from believer.train import export, train
-from believer.train.networks.vae import Belief
+from believer.train.agent.belief import CodeBelief
 from tests.envs.toys import Sampler
 from tests.train.toys import Recall, quickly
 
@@ -27,7 +27,7 @@ def torch_return(run, task=Recall, shuffle=False):
         context, memory = agent.remember(seen, action, torch.from_numpy(first), memory)
         belief = agent.believe(context, noise)
         if shuffle:
-            belief = Belief(*(part.roll(1, 0) for part in belief))
+            belief = CodeBelief(*(part.roll(1, 0) for part in belief))
         action = agent.act(seen, belief, agent.clock(memory), noise, None)
         return action.numpy()
 
@@ -112,7 +112,7 @@ def test_the_scale_of_inputs_and_rewards_does_not_matter(tmp_path):
 def test_a_collapsed_code_is_repaired(tmp_path):
     crushed = {"representation": {"kl": 50.0}, "frames": 40_000}
     repaired = quickly(Recall, tmp_path / "repaired", **crushed)
-    assert repaired.load("last").header.position.code_repairs > 0
+    assert repaired.load("last").header.repairs.representation > 0
     assert torch_return(repaired) > 0.9
     left = quickly(Recall, tmp_path / "left", repair=False, **crushed)
     with torch.no_grad():
@@ -127,8 +127,8 @@ class CueOnly(Recall):
 
 def test_a_belief_that_ignores_history_is_trained_for_longer(run, tmp_path):
     stunted = quickly(CueOnly, tmp_path, belief={"updates": 8}, frames=40_000)
-    assert stunted.load("last").header.position.belief_repairs > 0
-    assert run.load("last").header.position.belief_repairs == 0
+    assert stunted.load("last").header.repairs.belief > 0
+    assert run.load("last").header.repairs.belief == 0
     assert torch_return(stunted) > 0.9
 
 
@@ -146,7 +146,7 @@ def test_an_environment_that_never_ends(tmp_path):
         return Sampler(spaces.Discrete(2), state_space=spaces.Discrete(2))
 
     run = quickly(endless, tmp_path, frames=4000, belief={"replay": 512})
-    assert run.load("best").header.position.score is None
+    assert run.load("best").header.scores.training is None
     assert run.metrics()[-1]["reward"] == 1
 
 

@@ -7,14 +7,16 @@ import torch
 from believer.envs import open_simulator
 from believer.errors import BelieverError
 from believer.evaluate import evaluate
-from believer.train import export, settings
-from believer.train.config import BeliefConfig
-from believer.train.experience import Experience
+from believer.train import export
+from believer.train.agent.actions import make_actions
+from believer.train.agent.memory.history import FrameStack
+from believer.train.config import settings
+from believer.train.config.schema import BeliefConfig
+from believer.train.data.experience import Experience
 from believer.train.methods import METHODS
-from believer.train.networks.actions import make_actions
-from believer.train.networks.history import FrameStack
-from believer.train.networks.model import Model
-from believer.train.rollout import Lanes, Player
+from believer.train.networks.bundle import Networks
+from believer.train.play.lanes import Lanes
+from believer.train.play.player import Player
 from tests.train.toys import MAZE, Recall, quickly
 
 
@@ -54,7 +56,7 @@ def test_what_the_actor_and_the_critic_can_see(method, actor, critic):
     lanes = Lanes(simulator, 0, False, torch.device("cpu"))
     actions = make_actions(simulator.interface.action, one_hot=True)
     play = Experience.stack([lanes.step_at_random(actions, generator) for _ in range(9)])
-    model = Model.fitted_to(simulator, config, play.flatten())
+    model = Networks.fitted_to(simulator, config, play.flatten(), ())
     model.critic.std.fill_(1)
 
     def outputs(changed):
@@ -89,6 +91,6 @@ def test_a_method_that_needs_no_state_runs_without_one(method, tmp_path):
 )
 def test_the_papers_ablations_learn_an_easy_task(ablation, tmp_path):
     run = quickly(Recall, tmp_path, representation=ablation)
-    assert run.load("best").header.position.score.mean_return > 0.9
+    assert run.load("best").header.scores.training.mean_return > 0.9
     phases = {row["phase"] for row in run.metrics()}
     assert ("representation" in phases) == ablation.get("learn", True)

@@ -1,1 +1,1 @@
-"""The torch modules that make up an agent."""
+"""The modules that exist only to train the agent, and the bundle of them all."""

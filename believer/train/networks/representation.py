@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from believer.train import losses
-from believer.train.experience import Transitions
-from believer.train.networks.agent import Agent
-from believer.train.networks.encoders import MLP, Encoder
-from believer.train.networks.features import Features
+from believer.train.agent import losses
+from believer.train.agent.encoders import MLP, Encoder
+from believer.train.agent.features import Features
+from believer.train.agent.network import AgentNetwork
+from believer.train.data.replay import Transitions
 
 
 class Representation(nn.Module):
@@ -19,7 +19,7 @@ class Representation(nn.Module):
     which makes a belief's mean linear in their probabilities, and so easy to learn and to act on.
     """
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: AgentNetwork) -> None:
         super().__init__()
         config = agent.config.representation
         size, seen = config.code_size, max(config.code_size, config.detail_size)

@@ -1,0 +1,1 @@
+"""The `Simulator` interface over each kind of environment."""

@@ -1,0 +1,98 @@
+"""From the name of a task to a running simulator."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from gymnasium.vector import SyncVectorEnv, VectorEnv
+
+from believer.envs.adapters.builtin import TaskSimulator
+from believer.envs.adapters.single import EnvLanes
+from believer.envs.adapters.vector import VectorLanes
+from believer.envs.adapters.workers import WorkerLanes
+from believer.envs.discovery.layout import Layout, find_layout
+from believer.envs.discovery.naming import AnyEnv, TaskName, make_environment
+from believer.envs.discovery.sources import Source
+from believer.envs.forks import CAN_FORK, usable_cores
+from believer.envs.simulator import Simulator, blaming_environment
+from believer.envs.tasks import TASKS, short_name
+from believer.errors import BelieverError
+
+# A worker must take at least this much of a step off the others to repay waking it.
+_WORTH_A_WORKER_SECONDS = 750e-6
+_MOST_WAITING_WORKERS = 16
+
+
+def open_simulator(
+    task: TaskName,
+    lanes: int,
+    *,
+    env_args: dict[str, Any] | None = None,
+    state: str | None = None,
+    privileged: bool = True,
+    workers: int | None = None,
+) -> Simulator:
+    """Open `lanes` copies of a task. A vector environment may fix another number: see `.lanes`.
+
+    `state` is a --state source, or None to look for one. With `privileged` off no state is needed
+    or returned, but an observation key that `state` names is still withheld. `workers` is how
+    many processes step ordinary environments: 0 steps them in this one, and None decides from the
+    cost of a step. The episodes do not depend on it.
+    """
+    if lanes < 1 or (workers or 0) < 0:
+        raise BelieverError(f"need lanes ≥ 1 and workers ≥ 0, got {lanes} and {workers}")
+    env_args = env_args or {}
+    if name := short_name(task):
+        _check_builtin_source(name, state, privileged)
+        return TaskSimulator(TASKS[name](lanes, **env_args), privileged)
+
+    make = functools.partial(make_environment, task, env_args, lanes=lanes)
+    env = make()
+    with contextlib.ExitStack() as unless_kept, blaming_environment("being examined"):
+        unless_kept.callback(env.close)
+        if isinstance(env, VectorEnv):
+            simulator = _open_vector(env, state, privileged)
+            unless_kept.pop_all()
+            return simulator
+        layout = find_layout(env, state, privileged)
+
+    make_lanes = functools.partial(_make_lanes, make, layout)
+    count = _worthwhile_workers(layout, lanes) if workers is None else min(workers, lanes)
+    if count and not CAN_FORK:
+        raise BelieverError("worker processes need fork, which this platform lacks; use 0 workers")
+    return WorkerLanes(make_lanes, layout, lanes, count) if count else make_lanes(lanes)
+
+
+def _check_builtin_source(name: str, state: str | None, privileged: bool) -> None:
+    allowed = [Source("info", "state")] + [Source("none")] * (not privileged)
+    if state is not None and Source.parse(state) not in allowed:
+        raise BelieverError(f'{name} keeps its state in info["state"]; leave out --state {state}')
+
+
+def _open_vector(env: VectorEnv, state: str | None, privileged: bool) -> Simulator:
+    if type(env) is SyncVectorEnv:
+        # It is only a loop, and stepping its members ourselves wastes no steps on resets.
+        return EnvLanes(env.envs, find_layout(env.envs[0], state, privileged))
+    return VectorLanes(env, find_layout(env, state, privileged))
+
+
+def _make_lanes(make: Callable[[], AnyEnv], layout: Layout, count: int) -> EnvLanes:
+    envs: list[Any] = []
+    with contextlib.ExitStack() as unless_kept:
+        for _ in range(count):
+            envs.append(make())
+            unless_kept.callback(envs[-1].close)
+        if len({id(env.unwrapped) for env in envs}) < count:
+            raise BelieverError("the task must make a new environment each time that it is called")
+        unless_kept.pop_all()
+    return EnvLanes(envs, layout, functools.partial(_make_lanes, make, layout, count))
+
+
+def _worthwhile_workers(layout: Layout, lanes: int) -> int:
+    useful = usable_cores()
+    if layout.step_cpu_seconds < layout.step_seconds / 2:
+        # It mostly waits, on a device or another program, so more processes than cores help.
+        useful = max(useful, _MOST_WAITING_WORKERS)
+    count = min(useful, lanes, int(lanes * layout.step_seconds / _WORTH_A_WORKER_SECONDS))
+    return count if CAN_FORK and count > 1 else 0

@@ -1,0 +1,1 @@
+"""Finding an environment, its spaces, its state and its mask."""

@@ -1,0 +1,195 @@
+"""Action distributions, and the mapping between their samples and the environment's actions.
+
+Sampling is a pure function of standard normal noise, and zero noise gives the most likely action.
+"""
+
+import itertools
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from believer.spec import Field
+from believer.train.agent.features import LIMIT
+from believer.train.data.records import to_tensor
+
+MAX_JOINT_CHOICES = 64
+MAX_LOGIT = 6
+FINAL_STD = 0.1
+FORBIDDEN = -1e30  # Finite, so that a forbidden action's share of the entropy is 0 and not NaN.
+
+
+def _constant(value: np.ndarray) -> Tensor:
+    return nn.Buffer(torch.as_tensor(value), persistent=False)
+
+
+class Actions(nn.Module):
+    parameter_size: int  # What the actor outputs.
+    noise_size: int
+    feature_size: int
+    reach: Tensor  # The largest useful parameter.
+
+    def __init__(self, field: Field) -> None:
+        super().__init__()
+        self.field = field
+        self.dtype = to_tensor(np.zeros(0, field.dtype), torch.device("cpu")).dtype
+
+    def sample(self, parameters: Tensor, mask: Tensor | None, noise: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def measure(
+        self, parameters: Tensor, mask: Tensor | None, sample: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The sample's log-probability and the distribution's entropy, each [B]."""
+        raise NotImplementedError
+
+    def excess(self, parameters: Tensor) -> Tensor:
+        """How far parameters lie beyond where they still have a gradient to come back by."""
+        return (parameters.abs() - self.reach).relu()
+
+    def limit_noise(self, progress: float) -> None:
+        """Hold exploration under a ceiling that falls as `progress` goes from 0 to 1."""
+
+    def to_environment(self, sample: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def features(self, action: Tensor) -> Tensor:
+        """An action in the environment's form, as [B, feature_size] for a network."""
+        raise NotImplementedError
+
+
+class Categorical(Actions):
+    """Independent choices, one for each element of a Discrete, MultiDiscrete or MultiBinary."""
+
+    def __init__(self, field: Field, one_hot: bool) -> None:
+        super().__init__(field)
+        choices = field.choices()
+        self.heads, self.widest = len(choices), max(choices)
+        self.ragged = min(choices) < self.widest
+        self.parameter_size = self.noise_size = self.heads * self.widest
+        self.one_hot = one_hot
+        self.feature_size = sum(choices) if one_hot else self.heads
+        exists = np.arange(self.widest) < np.array(choices)[:, None]
+        self.reach = _constant(np.array(MAX_LOGIT, np.float32))
+        self.low = _constant(field.bounds()[0].ravel().astype(np.int64))
+        self.exists = _constant(exists.ravel())
+        self.mask_entry = _constant(exists.cumsum() - 1)
+        self.head = _constant(exists.nonzero()[0])
+        self.choice = _constant(exists.nonzero()[1])
+
+    def logits(self, parameters: Tensor, mask: Tensor | None) -> Tensor:
+        if mask is not None:
+            allowed = mask.index_select(1, self.mask_entry) & self.exists
+            parameters = parameters.masked_fill(~allowed, FORBIDDEN)
+        elif self.ragged:
+            parameters = parameters.masked_fill(~self.exists, FORBIDDEN)
+        return parameters.reshape(-1, self.heads, self.widest)
+
+    def sample(self, parameters: Tensor, mask: Tensor | None, noise: Tensor) -> Tensor:
+        logits = self.logits(parameters, mask)
+        uniform = (0.5 + 0.5 * torch.erf(noise * 0.5**0.5)).clamp(1e-7, 1 - 1e-7)
+        return (logits - (-uniform.log()).log().reshape(logits.shape)).argmax(2)  # Gumbel-max.
+
+    def measure(
+        self, parameters: Tensor, mask: Tensor | None, sample: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        # Choices lead, since torch is slow to reduce over a short last axis.
+        log_probs = self.logits(parameters, mask).permute(2, 1, 0).contiguous().log_softmax(0)
+        entropy = -(log_probs.exp() * log_probs).sum((0, 1))
+        return log_probs.gather(0, sample.T[None]).sum((0, 1)), entropy
+
+    def to_environment(self, sample: Tensor) -> Tensor:
+        return (sample + self.low).reshape(-1, *self.field.shape).to(self.dtype)
+
+    def features(self, action: Tensor) -> Tensor:
+        index = action.reshape(-1, self.heads).long() - self.low
+        if not self.one_hot:
+            return index.float()
+        return (index.index_select(1, self.head) == self.choice).float()
+
+
+class JointCategorical(Categorical):
+    """One choice among all combinations, so that the elements can depend on each other."""
+
+    def __init__(self, field: Field, one_hot: bool) -> None:
+        super().__init__(field, one_hot)
+        choices = field.choices()
+        table = np.array(list(itertools.product(*map(range, choices))))
+        self.parameter_size = self.noise_size = len(table)
+        self.feature_size = len(table) if one_hot else self.heads
+        self.table = _constant(table)
+        self.entries = _constant((table + np.cumsum([0, *choices[:-1]])).ravel())
+
+    def logits(self, parameters: Tensor, mask: Tensor | None) -> Tensor:
+        if mask is not None:
+            allowed = mask.index_select(1, self.entries).reshape(-1, *self.table.shape).all(2)
+            parameters = parameters.masked_fill(~allowed, FORBIDDEN)
+        return parameters[:, None]
+
+    def to_environment(self, sample: Tensor) -> Tensor:
+        return super().to_environment(self.table.index_select(0, sample[:, 0]))
+
+    def features(self, action: Tensor) -> Tensor:
+        if not self.one_hot:
+            return super().features(action)
+        index = action.reshape(-1, 1, self.heads).long() - self.low
+        return (index == self.table).all(2).float()
+
+
+class Gaussian(Actions):
+    """A diagonal Gaussian in units where the box is [-1, 1]. The environment gets it clipped."""
+
+    def __init__(self, field: Field) -> None:
+        super().__init__(field)
+        self.parameter_size = self.noise_size = self.feature_size = field.size
+        low, high = (bound.ravel() for bound in field.bounds())
+        # Bounds near the largest float stand for no bound.
+        bounded = (np.abs(low) < 1e9) & (np.abs(high) < 1e9)
+        near, far = np.where(bounded, low, 0), np.where(bounded, high, 0)
+        centre = np.where(bounded, (near + far) / 2, np.clip(0, low + 1, high - 1))
+        radius = np.where(bounded & (far > near), (far - near) / 2, 1)
+        # Clipping in float32 would overstep a float64 bound such as 0.1.
+        precision = np.float64 if field.dtype == "float64" else np.float32
+        largest = np.finfo(precision).max
+        self.centre = _constant(centre.astype(precision))
+        self.radius = _constant(radius.astype(precision))
+        self.low = _constant(low.clip(-largest, largest).astype(precision))
+        self.high = _constant(high.clip(-largest, largest).astype(precision))
+        self.reach = _constant(np.where(bounded, 1.2, np.inf).astype(np.float32))
+        self.log_std = nn.Parameter(torch.full((field.size,), -0.5))
+
+    def sample(self, parameters: Tensor, mask: Tensor | None, noise: Tensor) -> Tensor:
+        return parameters + self.log_std.exp() * noise
+
+    def measure(
+        self, parameters: Tensor, mask: Tensor | None, sample: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        normaliser = (self.log_std + 0.5 * math.log(2 * math.pi)).sum()
+        distance = ((sample - parameters) * (-self.log_std).exp()).square().sum(1)
+        return -0.5 * distance - normaliser, (normaliser + 0.5 * self.field.size).expand_as(
+            distance
+        )
+
+    def limit_noise(self, progress: float) -> None:
+        self.log_std.data.clamp_(max=progress * math.log(FINAL_STD))
+
+    def to_environment(self, sample: Tensor) -> Tensor:
+        action = torch.minimum(
+            torch.maximum(self.centre + self.radius * sample, self.low), self.high
+        )
+        if not self.dtype.is_floating_point:
+            action = action.round()
+        return action.reshape(-1, *self.field.shape).to(self.dtype)
+
+    def features(self, action: Tensor) -> Tensor:
+        flat = action.reshape(-1, self.field.size).to(self.centre.dtype)
+        return ((flat - self.centre) / self.radius).float().clamp(-LIMIT, LIMIT)
+
+
+def make_actions(field: Field, one_hot: bool = True, joint: bool = True) -> Actions:
+    if field.kind == "box":
+        return Gaussian(field)
+    if joint and field.size > 1 and math.prod(field.choices()) <= MAX_JOINT_CHOICES:
+        return JointCategorical(field, one_hot)
+    return Categorical(field, one_hot)

@@ -1,0 +1,1 @@
+"""What carries an episode's history from one step to the next."""

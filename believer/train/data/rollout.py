@@ -1,0 +1,26 @@
+"""What a collector gives PPO."""
+
+from torch import Tensor
+
+from believer.train.data.experience import Experience
+from believer.train.data.records import Record
+
+
+class Percept(Record):
+    """What the actor and the critic are given."""
+
+    encoded: Tensor
+    belief: Tensor
+    clock: Tensor
+    privileged: Tensor  # For the critic alone.
+    memory: Tensor | None  # Before this step, where PPO has to run the history model again.
+
+
+class Rollout(Record):
+    experience: Experience  # [T, B]
+    percept: Percept  # [T + 1, B]; the last is only to bootstrap from.
+    final: Percept | None  # [N] the last frames of truncated episodes, in the order of [T, B].
+    sample: Tensor  # [T * B, ...] from the action distribution
+    log_probability: Tensor  # [T * B] of the sample, as it was played
+    version: Tensor  # [] how many rollouts the weights that played it had learned from.
+    bonus: Tensor | None = None  # [T, B] for PPO to seek beside the reward.

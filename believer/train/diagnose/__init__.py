@@ -1,0 +1,1 @@
+"""Measuring each phase's result, and saying which fell short."""

@@ -1,0 +1,185 @@
+"""The agent and its three parts as ONNX graphs, and the check that they agree with torch."""
+
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from believer.errors import BelieverError
+from believer.train.agent.belief import CodeBelief
+from believer.train.agent.network import AgentNetwork
+from believer.train.data.experience import Experience
+
+Named = dict[str, Tensor]
+Part = Callable[[Named], Named]
+Runner = Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]
+
+OPSET = 18
+BATCH_SIZES = (1, 3, 32)
+TOLERANCE = 1e-3
+BELIEF = ("belief_samples", "belief_weights", "belief_variance")
+
+
+class ExportError(BelieverError):
+    """The agent cannot be written as a graph that computes what torch does."""
+
+
+class Wiring:
+    """The agent's steps as functions of named tensors, with the names of believer.spec."""
+
+    def __init__(self, agent: AgentNetwork) -> None:
+        self.agent, self.interface = agent, agent.blueprint
+        self.observation = [field.name for field in self.interface.observation]
+        mask = ["mask"] * self.interface.masked
+        remembering = [*self.observation, "previous_action", "first", "memory"]
+        self.inputs = {
+            "whole": [*remembering, "noise", *mask],
+            "remember": remembering,
+            "believe": ["context", "noise"],
+            "act": [*self.observation, *BELIEF, "next_memory", "noise", *mask],
+        }
+
+    def _observed(self, named: Named) -> list[Tensor]:
+        return [_widen(named[name]) for name in self.observation]
+
+    def _history(self, named: Named) -> tuple[Tensor, Tensor, Tensor]:
+        return named["previous_action"], named["first"], named["memory"]
+
+    def _typed(self, action: Tensor) -> Tensor:
+        return action.to(getattr(torch, self.interface.action.dtype))
+
+    def whole(self, named: Named) -> Named:
+        arguments = (*self._history(named), named["noise"], named.get("mask"))
+        outputs = self.agent(self._observed(named), *arguments)
+        return outputs | {"action": self._typed(outputs["action"])}
+
+    def remember(self, named: Named) -> Named:
+        context, memory = self.agent.remember(self._observed(named), *self._history(named))
+        return {"context": context, "next_memory": memory}
+
+    def believe(self, named: Named) -> Named:
+        return dict(zip(BELIEF, self.agent.believe(named["context"], named["noise"]), strict=True))
+
+    def act(self, named: Named) -> Named:
+        belief = CodeBelief(*(named[name] for name in BELIEF))
+        clock, noise = self.agent.clock(named["next_memory"]), named["noise"]
+        action = self.agent.act(self._observed(named), belief, clock, noise, named.get("mask"))
+        return {"action": self._typed(action)}
+
+    def replay(self, episodes: Experience, batch: int) -> Iterator[Named]:
+        """Each step's inputs but the memory, for `batch` lanes of `episodes` [T, B]."""
+        generator = torch.Generator().manual_seed(batch)
+        lanes = torch.arange(batch) % episodes.first.shape[1]
+        fields = [*self.interface.observation, self.interface.action]
+        names = [*self.observation, "previous_action"]
+        arrays = [*episodes.observation, episodes.previous_action]
+        for step, first in enumerate(episodes.first):
+            named = {
+                name: array[step, lanes].to(getattr(torch, field.dtype))
+                for name, field, array in zip(names, fields, arrays, strict=True)
+            }
+            named["first"] = first[lanes]
+            named["noise"] = torch.randn(batch, self.agent.noise_size, generator=generator)
+            if episodes.mask is not None:
+                named["mask"] = episodes.mask[step, lanes]
+            yield named
+
+    @torch.no_grad()
+    def trace(self, part: str, episodes: Experience) -> onnx.ModelProto:
+        """The graph of `whole`, `remember`, `believe` or `act`."""
+        example = next(self.replay(episodes, 3))  # A batch of 1 would be frozen into the graph.
+        example["memory"] = torch.zeros(3, self.agent.memory_size)
+        example |= self.remember(example)
+        example |= self.believe(example)
+        names, step = self.inputs[part], getattr(self, part)
+        batch = torch.export.Dim("batch")
+        try:
+            with _quietly():
+                program = torch.onnx.export(
+                    _Positional(self.agent, step, names).eval(),
+                    ([example[name].clone() for name in names],),
+                    input_names=names,
+                    output_names=list(step(example)),
+                    dynamic_shapes=([{0: batch} for _ in names],),
+                    opset_version=OPSET,
+                    dynamo=True,
+                    verbose=False,
+                )
+        except torch.onnx.OnnxExporterError as error:
+            cause = str(error.__cause__ or error).strip().splitlines()[0]
+            raise ExportError(f"the agent cannot be exported to ONNX: {cause}") from error
+        assert program is not None
+        return _without_provenance(program.model_proto)
+
+    @torch.no_grad()
+    def check(self, run: Runner, episodes: Experience) -> None:
+        """Replay `episodes` through torch and through `run`, each carrying its own memory."""
+        for batch in BATCH_SIZES:
+            ours = torch.zeros(batch, self.agent.memory_size)
+            theirs = ours.numpy().copy()
+            other_actions = 0
+            for step, named in enumerate(self.replay(episodes, batch)):
+                expected = self.whole(named | {"memory": ours})
+                feeds = {name: tensor.numpy() for name, tensor in named.items()}
+                actual = run(feeds | {"memory": theirs})
+                ours, theirs = expected["next_memory"], actual["next_memory"]
+                for name in actual.keys() & expected.keys():
+                    wrong = _rows_that_differ(actual[name], expected[name].numpy())
+                    other_actions += wrong * (name == "action")
+                    # Rounding may break a near tie between two actions either way, but rarely.
+                    if other_actions > (step + 1) * batch / 1000 + (batch > 1) or (
+                        wrong and name != "action"
+                    ):
+                        raise ExportError(
+                            f"the ONNX graph disagrees with torch on {name} at step {step} of a "
+                            f"batch of {batch}, so no model was written"
+                        )
+
+
+class _Positional(nn.Module):
+    def __init__(self, agent: AgentNetwork, step: Part, names: Sequence[str]) -> None:
+        super().__init__()
+        self.agent, self.step, self.names = agent, step, names
+
+    def forward(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
+        return tuple(self.step(dict(zip(self.names, tensors, strict=True))).values())
+
+
+def _widen(tensor: Tensor) -> Tensor:
+    """The type that training saw; see `to_tensor`."""
+    return tensor.long() if tensor.dtype in (torch.uint16, torch.uint32, torch.uint64) else tensor
+
+
+def _rows_that_differ(actual: np.ndarray, expected: np.ndarray) -> int:
+    if actual.shape != expected.shape:
+        return len(expected)
+    tolerance = 0.0
+    if expected.dtype.kind == "f":
+        tolerance = max(TOLERANCE, 2 * np.finfo(expected.dtype).eps) * (1 + np.abs(expected).max())
+    close = np.abs(actual.astype(np.float64) - expected) <= tolerance
+    return int((~close).reshape(len(close), -1).any(1).sum())
+
+
+def _without_provenance(graph: onnx.ModelProto) -> onnx.ModelProto:
+    """The exporter notes source paths on every node, and a model must not carry those away."""
+    body = graph.graph
+    for item in (body, *body.node, *body.input, *body.output, *body.initializer, *body.value_info):
+        item.ClearField("metadata_props")
+    return graph
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    previous = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(previous)

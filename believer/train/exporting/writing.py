@@ -1,0 +1,103 @@
+"""`export`: from a run folder to a model file."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path, PurePath
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from believer.deploy.errors import ModelError
+from believer.deploy.runtime import Model as Runtime
+from believer.errors import BelieverError
+from believer.files import write_atomically
+from believer.spec import METADATA_KEY, Interface, ModelSpec, Score
+from believer.train.agent.network import AgentNetwork
+from believer.train.data.experience import Experience
+from believer.train.exporting.graphs import ExportError, Runner, Wiring
+from believer.train.run.folder import Run, Which
+from believer.train.run.process import threads
+
+PARTS = ("remember", "believe", "act")
+
+
+def export(
+    run: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    split: bool = False,
+    checkpoint: Which = "best",
+) -> Path:
+    """Write a run's agent to the ONNX file `out`, once it has been shown to agree with torch.
+
+    With `split`, its three parts go beside it, as `NAME.remember.onnx` and so on.
+    """
+    opened, out = Run.open(Path(run)), Path(out)
+    if out.suffix != ".onnx":
+        raise BelieverError(f"the model's name must end in .onnx, which {out} does not")
+    saved = opened.load(checkpoint)
+    agent, episodes = saved.build(opened.config).agent, opened.load_episodes("episodes").experience
+    with threads(1):
+        files = {out: compile_agent(agent, episodes, saved.header.scores.training)}
+        if split:
+            parts = _compile_parts(agent, episodes)
+            files |= {out.with_suffix(f".{name}.onnx"): part for name, part in parts.items()}
+    for path, content in files.items():
+        write_atomically(path, content)
+    return out
+
+
+def compile_agent(agent: AgentNetwork, episodes: Experience, score: Score | None) -> bytes:
+    wiring = Wiring(agent)
+    graph = wiring.trace("whole", episodes)
+    onnx.helper.set_model_props(graph, {METADATA_KEY: _spec(agent, score).model_dump_json()})
+    content = graph.SerializeToString()
+    try:
+        runtime = Runtime(content)
+    except ModelError as error:
+        raise ExportError(f"onnxruntime cannot run the exported agent: {error}") from error
+    wiring.check(runtime.run, episodes)
+    return content
+
+
+def _compile_parts(agent: AgentNetwork, episodes: Experience) -> dict[str, bytes]:
+    if not agent.history.memory_size:
+        raise BelieverError("a memoryless agent has only one part; leave out --split")
+    wiring = Wiring(agent)
+    parts = {name: wiring.trace(name, episodes).SerializeToString() for name in PARTS}
+    wiring.check(in_a_row(parts.values()), episodes)
+    return parts
+
+
+def in_a_row(parts: Iterable[bytes]) -> Runner:
+    """Run graphs one after another. Each may read any input, or any earlier graph's output."""
+    providers = ["CPUExecutionProvider"]
+    sessions = [onnxruntime.InferenceSession(part, providers=providers) for part in parts]
+
+    def run(named: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        results: dict[str, np.ndarray] = {}
+        for session in sessions:
+            feeds = {node.name: (named | results)[node.name] for node in session.get_inputs()}
+            names = [node.name for node in session.get_outputs()]
+            results |= zip(names, session.run(names, feeds), strict=True)
+        return results
+
+    return run
+
+
+def _spec(agent: AgentNetwork, score: Score | None) -> ModelSpec:
+    config = agent.config.model_dump(mode="json")
+    for key in ("data", "init", "encoder"):  # A model travels, and says nothing of local folders.
+        config[key] = config[key] and PurePath(config[key]).name
+    return ModelSpec(
+        **{name: getattr(agent.blueprint, name) for name in Interface.model_fields},
+        memory_size=agent.memory_size,
+        noise_size=agent.noise_size,
+        action_noise_size=agent.actions.noise_size,
+        code_size=agent.code_size,
+        task=agent.config.task,
+        env_args=agent.config.env_args,
+        config=config,
+        score=score,
+    )

@@ -1,0 +1,241 @@
+"""The whole algorithm, in order: play at random, pretrain, improve the policy, and hold out."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from believer.envs.simulator import Simulator, SimulatorError
+from believer.train.data.episodes import Episodes
+from believer.train.data.experience import Experience
+from believer.train.data.replay import Replay, Sources
+from believer.train.data.rollout import Rollout
+from believer.train.networks.bundle import Networks
+from believer.train.objectives import Metrics, Pretrained, Shared, make_objectives
+from believer.train.objectives.statistics import quieten_noise
+from believer.train.play.collectors import LEAST_STEPS, Collector, Order, open_collector
+from believer.train.play.held_out import play_held_out
+from believer.train.play.lanes import Lanes
+from believer.train.play.player import Player
+from believer.train.play.random_play import RandomPlay, sample_of, whole_episodes
+from believer.train.run.budget import Budget, Phase
+from believer.train.run.folder import Run
+from believer.train.run.keeper import Keeper
+from believer.train.run.monitor import Monitor
+from believer.train.run.process import Interrupted, Stop
+from believer.train.run.repairs import Repairs
+from believer.train.run.scores import Scores
+
+CHECKPOINT_SECONDS = 20
+CHECK_EVERY, CHECK_UNTIL = 0.1, 0.45  # Later, too little would be left to use a repair.
+LOGGED_SHARE = 0.9  # Of pretraining's updates, where there is a dataset.
+
+
+@dataclass
+class HeadStart:
+    """An earlier run's networks, and logged episodes."""
+
+    networks: Networks | None = None
+    logged: Experience | None = None
+
+
+class Trainer:
+    def __init__(
+        self,
+        run: Run,
+        simulator: Simulator,
+        head_start: HeadStart,
+        device: torch.device,
+        monitor: Monitor,
+        stop: Stop,
+        started: float,
+    ) -> None:
+        self.run, self.simulator, self.head_start = run, simulator, head_start
+        self.device, self.monitor, self.stop = device, monitor, stop
+        last = run.load("last") if run.has("last") else None
+        self.random_play = RandomPlay(run, device)
+        self.counters = last.header.counters if last else self.random_play.counters()
+        self.budget = Budget(run.config, self.counters, simulator.lanes, started)
+        # A resumed run must not play the episodes that it has already played.
+        self.seeds = np.random.default_rng([run.config.seed, self.counters.frames])
+        self.generator = torch.Generator(device).manual_seed(self._seed())
+        logged = head_start.logged
+        self.logged = logged and logged.map(lambda tensor: tensor.to(device))
+        self.has_networks, self.saved_at = False, time.monotonic()
+        if last:
+            self._take_on(
+                last.build(run.config, simulator), last.header.repairs, last.header.scores
+            )
+            self.keeper.restore_optimisers(last)
+        run.rewind(self.counters.seconds)
+        if self.counters.phase == "done":
+            self.budget.reopen()
+            self._save()  # Before the new budget is, or a failure would leave it looking spent.
+
+    def train(self) -> None:
+        try:
+            if self.counters.phase != "policy":
+                self._play_at_random()
+            while self.counters.phase != "done":
+                if objective := self.pretrained.get(self.counters.phase):
+                    self._pretrain(objective)
+                elif self._improve_policy():
+                    self._finish()
+        except (SimulatorError, Interrupted) as error:
+            self._save()
+            advice = f"Progress is saved in {self.run.path}; go on with --resume."
+            raise type(error)(f"{error}\n{advice}") from error
+
+    def _play_at_random(self) -> None:
+        """Gather what pretraining learns from, and make networks that suit it."""
+        if self.counters.phase == "collect" or not self.random_play.pieces:
+            for progress in self.random_play.collect(self._lanes(), self.budget, self.generator):
+                self._report(progress, {})
+        play = self.random_play.joined()
+        if not self.has_networks:
+            self.run.save_episodes("episodes", Episodes(whole_episodes(play)))
+            self.budget.expect_episodes(play.longest_episode())
+            if self.head_start.networks:
+                self._take_on(self.head_start.networks, Repairs(), Scores())
+                self.budget.begin("policy")
+            else:
+                self._make_networks(play)
+                self.budget.begin(self.phases[0])
+            self.keeper.note_baselines(play, self.simulator.best_return())
+        self._store(play)
+
+    def _make_networks(self, play: Experience) -> None:
+        run, sources = self.run, [play] if self.logged is None else [play, self.logged]
+        sample = Experience.concatenate([sample_of(source, self.seeds) for source in sources])
+        networks = Networks.fitted_to(self.simulator, run.config, sample, run.automatic)
+        run.config, run.automatic = networks.config, ()
+        run.save_config()
+        self._take_on(networks, Repairs(), Scores())
+        for objective in self.objectives:
+            objective.prepare(sample)
+        if run.config.inputs.quieten_noise:
+            quieten_noise(networks, Replay(play, 0), self.generator)
+
+    def _pretrain(self, objective: Pretrained) -> None:
+        budget, counters, updates = self.budget, self.counters, objective.begin()
+        while updates and (progress := budget.phase_progress(counters.updates, updates)) < 1:
+            budget.count_update()
+            replay = self.shared.sources.for_update(counters.updates, LOGGED_SHARE)
+            self._report(progress, objective.pretrain(replay, progress))
+        self.keeper.note_belief(objective.has_learned())
+        if not self._repairs([objective]):
+            budget.begin(self.phases[self.phases.index(objective.phase) + 1])
+
+    def _improve_policy(self) -> bool:
+        """Learn from rollouts until the budget is spent (True) or a repair is due (False)."""
+        self.random_play.forget()
+        self._save()
+        self.random_play.delete()
+        self.keeper.open_window()
+        given = (self.networks, self.generator, self._seed(), self.counters.episode_steps)
+        with open_collector(self.simulator, *given) as collector:
+            checked = progress = self.budget.policy_progress()
+            ordered = self._order(collector, update_seconds := 0.0)
+            while ordered:
+                rollout = self._take(collector)
+                ordered = collector.ahead and self._order(collector, 2 * update_seconds)
+                began = time.monotonic()
+                metrics = self._learn(rollout, progress)
+                update_seconds, progress = time.monotonic() - began, self.budget.policy_progress()
+                if (mean_return := self.keeper.record(rollout.experience, progress)) is not None:
+                    metrics["return"] = mean_return
+                self._report(progress, metrics)
+                if checked + CHECK_EVERY <= progress < CHECK_UNTIL:
+                    checked = progress
+                    if self._repairs(self.pretrained.values()):
+                        if ordered:
+                            self._take(collector)  # Its frames count, though it is not wanted.
+                        return False
+                ordered = ordered if collector.ahead else self._order(collector, update_seconds)
+        return True
+
+    def _order(self, collector: Collector, kept_seconds: float) -> bool:
+        """Ask for the next rollout, if the budget has room for it and for the updates to come."""
+        steps, seconds = self.budget.room(kept_seconds)
+        if steps < LEAST_STEPS or seconds <= 0:
+            return False
+        progress = self.budget.policy_progress()
+        oracle_share = max(objective.oracle_share(progress) for objective in self.objectives)
+        steps = int(min(steps, self.run.config.policy.horizon))
+        order = Order(self.counters.updates, steps, seconds, oracle_share)
+        collector.order(self.networks.weights(), order)
+        return True
+
+    def _take(self, collector: Collector) -> Rollout:
+        rollout = collector.take()
+        self.budget.spend(rollout.experience.first.numel())
+        return rollout
+
+    def _learn(self, rollout: Rollout, progress: float) -> Metrics:
+        self._store(rollout.experience)
+        self.budget.count_update()
+        metrics: Metrics = {}
+        for objective in self.objectives:
+            metrics |= objective.learn(rollout, progress)
+        return metrics | {"reward": rollout.experience.reward.mean()}
+
+    def _repairs(self, objectives: Iterable[Pretrained]) -> bool:
+        """Go back to the phase of the first objective that has failed silently, if any has."""
+        repairs = self.shared.repairs
+        for objective in objectives if self.run.config.repair else ():
+            if repairs.allow(objective.phase) and (reason := objective.repair()):
+                self.monitor.say(reason)
+                repairs.count(objective.phase)
+                self.budget.begin(objective.phase)
+                return True
+        return False
+
+    def _finish(self) -> None:
+        """Play fresh episodes with the best checkpoint, for the diagnostics and the report."""
+
+        def goes_on() -> bool:
+            self.budget.spend(self.simulator.lanes)
+            self.stop.check()
+            return self.budget.elapsed() < self.budget.last_second
+
+        self.keeper.judge()
+        left = (self.budget.frames - self.counters.frames) / self.simulator.lanes
+        if steps := int(min(self.budget.held_out_steps(), left)):
+            best = self.run.load("best").build(self.run.config).to(self.device)
+            player = Player(self._lanes(), best, self.generator)
+            self.run.save_episodes("held-out", play_held_out(player, steps, goes_on))
+        self.budget.finish()
+        self._save()
+
+    def _take_on(self, networks: Networks, repairs: Repairs, scores: Scores) -> None:
+        self.networks, self.has_networks = networks.to(self.device), True
+        sources = Sources(networks.config.belief.replay, self.logged)
+        self.shared = Shared(networks, self.generator, sources, self.counters, repairs)
+        self.objectives = make_objectives(self.shared)
+        self.pretrained = {o.phase: o for o in self.objectives if isinstance(o, Pretrained)}
+        self.phases: list[Phase] = [*self.pretrained, "policy"]
+        self.keeper = Keeper(self.run, self.budget, scores, self.shared, self.objectives)
+
+    def _store(self, experience: Experience) -> None:
+        if self.pretrained:  # No other objective reads the replay.
+            self.shared.sources.store(experience)
+
+    def _seed(self) -> int:
+        return int(self.seeds.integers(2**31))
+
+    def _lanes(self) -> Lanes:
+        return Lanes(self.simulator, self._seed(), self.run.config.clock, self.device)
+
+    def _report(self, progress: float, metrics: Metrics) -> None:
+        self.monitor.report(self.run, self.counters, progress, metrics)
+        self.stop.check()
+        if time.monotonic() - self.saved_at > CHECKPOINT_SECONDS:
+            self._save()
+
+    def _save(self) -> None:
+        self.random_play.save()
+        if self.has_networks:
+            self.keeper.save()
+        self.saved_at = time.monotonic()

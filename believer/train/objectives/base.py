@@ -1,0 +1,79 @@
+"""What the loop asks of an objective, and what objectives share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from believer.train.data.experience import Experience
+from believer.train.data.replay import Replay, Sources, numbers_in_turn
+from believer.train.data.rollout import Rollout
+from believer.train.networks.bundle import Networks
+from believer.train.objectives.optimiser import Optimiser
+from believer.train.run.budget import Counters, Phase
+from believer.train.run.repairs import Repairs
+
+Metrics = dict[str, Tensor | float]
+LOGGED_SHARE = 0.25  # Of refits, as the policy phase begins.
+
+
+@dataclass(frozen=True)
+class Shared:
+    """Objectives train `networks` and draw from `generator`. They only read the rest."""
+
+    networks: Networks
+    generator: torch.Generator
+    sources: Sources
+    counters: Counters
+    repairs: Repairs
+
+    def decay(self, progress: float) -> float:
+        """The share of a learning rate that is left: all at first, then falling to nothing."""
+        return min(1, 0.01 + 1.5 * (1 - progress)) if self.networks.config.anneal else 1
+
+    def refits(self, per_rollout: float, progress: float) -> Iterator[Replay]:
+        """A source for each of this rollout's updates, when there are `per_rollout` on average."""
+        for update in numbers_in_turn(self.counters.updates, per_rollout):
+            yield self.sources.for_update(update, LOGGED_SHARE * (1 - progress))
+
+
+class Objective(ABC):
+    phase: Phase = "policy"  # Which names its optimiser in a checkpoint.
+    optimiser: Optimiser | None = None
+
+    def __init__(self, shared: Shared) -> None:
+        self.shared, self.networks, self.generator = shared, shared.networks, shared.generator
+        self.agent, self.config = self.networks.agent, self.networks.config
+
+    def prepare(self, sample: Experience) -> None:  # noqa: B027
+        """Read what can be read directly from frames [N] of random play."""
+
+    def oracle_share(self, progress: float) -> float:
+        """Of the lanes of the next rollout."""
+        return 0
+
+    @abstractmethod
+    def learn(self, rollout: Rollout, progress: float) -> Metrics:
+        """Take a turn at a rollout. `progress` is the policy phase's, from 0 to 1."""
+
+
+class Pretrained(Objective):
+    """An objective with a phase of its own before the policy's."""
+
+    @abstractmethod
+    def begin(self) -> float:
+        """Start or resume the phase, and say how many updates it takes in all."""
+
+    @abstractmethod
+    def pretrain(self, replay: Replay, progress: float) -> Metrics:
+        """Make one of those updates."""
+
+    def has_learned(self) -> bool:
+        """Whether the phase is known to have worked."""
+        return False
+
+    def repair(self) -> str | None:
+        """If it has failed silently, get ready to go through its phase again, and say why."""
+        return None

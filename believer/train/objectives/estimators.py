@@ -1,0 +1,32 @@
+"""The objectives' averages and estimators, as pure functions."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+
+def means(terms: Mapping[str, Tensor], counted: Tensor) -> dict[str, Tensor]:
+    """Each term's mean over a batch [B], in which a row that is not `counted` is zero."""
+    return dict(zip(terms, (torch.stack([*terms.values()]) * counted).mean(1), strict=True))
+
+
+def advantages(
+    reward: Tensor, value: Tensor, next_value: Tensor, ended: Tensor, discount: float, decay: float
+) -> Tensor:
+    """Generalised advantage estimates (Schulman et al., 2016). All tensors are [T, B].
+
+    A_t = δ_t + γλ A_{t+1} within an episode, where δ_t = r_t + γ V'_t − V_t. `next_value` is V'_t:
+    zero after a terminal step, and the value of the final observation after a truncation.
+    """
+    result = reward + discount * next_value - value
+    carry = discount * decay * ~ended
+    for step in reversed(range(len(result) - 1)):
+        result[step].addcmul_(carry[step], result[step + 1])
+    return result
+
+
+def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+    """PPO's loss (Schulman et al., 2017): −min(ρA, clip(ρ, 1 − ε, 1 + ε) A)."""
+    ratio = log_ratio.clamp(max=10).exp()
+    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)

@@ -1,0 +1,48 @@
+"""Early help in finding what information is worth: an oracle belief, and a bonus for learning."""
+
+import torch
+from torch import Tensor
+
+from believer.train.agent.belief import Summary
+from believer.train.data.experience import Experience
+from believer.train.data.rollout import Rollout
+from believer.train.objectives import estimators
+from believer.train.objectives.base import Metrics, Objective
+from believer.train.objectives.code import sample_codes
+
+LEAST_VARIANCE = 0.1
+
+
+class Guidance(Objective):
+    def strength(self, progress: float) -> float:
+        return max(0, 1 - progress / self.config.policy.guide_until)
+
+    def oracle_share(self, progress: float) -> float:
+        return self.config.policy.oracle * self.strength(progress)
+
+    @torch.no_grad()
+    def learn(self, rollout: Rollout, progress: float) -> Metrics:
+        reader, percept = self.agent.policy.set, rollout.percept
+        assert not isinstance(reader, Summary)
+        if weight := self.config.policy.information * self.strength(progress):
+            codes = sample_codes(self.shared, self.shared.sources.played)
+            weight /= codes.var(0).sum().item() + LEAST_VARIANCE
+            variance = reader.total_variance(percept.belief.flatten(0, 1))
+            variance = variance.unflatten(0, percept.belief.shape[:2])
+            rollout.bonus = information_bonus(
+                rollout.experience, variance, weight, self.config.discount
+            )
+        return {}
+
+
+def information_bonus(
+    played: Experience, variance: Tensor, weight: float, discount: float
+) -> Tensor:
+    """b_t = weight · σ · (variance_t − variance_{t+1}), and 0 at an episode's end.
+
+    `variance` [T + 1, B] is the belief's, and σ is the spread of the discounted rewards. The
+    critic's scale would not do for σ: it includes the bonus, and so would feed back on itself.
+    """
+    ended, zeros = played.ended, torch.zeros_like(played.reward)
+    spread = estimators.advantages(played.reward, zeros, zeros, ended, discount, 1).std()
+    return weight * spread * (variance[:-1] - variance[1:]) * ~ended

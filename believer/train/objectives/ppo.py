@@ -1,0 +1,143 @@
+"""PPO, the same for every method."""
+
+import torch
+from torch import Tensor, nn
+
+from believer.train.data.experience import Experience
+from believer.train.data.rollout import Percept, Rollout
+from believer.train.objectives import estimators
+from believer.train.objectives.base import Metrics, Objective, Shared
+from believer.train.objectives.optimiser import Optimiser
+
+MAX_CORRECTION = 2.0  # Of a stale action's weight.
+EXPLORE_UNTIL = 0.8  # When the entropy bonus has faded.
+
+
+class PPO(Objective):
+    optimiser: Optimiser
+
+    def __init__(self, shared: Shared) -> None:
+        super().__init__(shared)
+        self.critic, self.settings = self.networks.critic, self.config.policy
+        self.policy, self.actions = self.agent.policy, self.agent.actions
+        modules: list[nn.Module] = [self.policy, self.actions, self.critic]
+        if self.agent.returns_train_memory:
+            modules.append(self.agent.history)
+        self.optimiser = Optimiser(nn.ModuleList(modules).parameters(), self.config)
+
+    def learn(self, rollout: Rollout, progress: float) -> Metrics:
+        settings, anneal = self.settings, self.config.anneal
+        entropy = settings.entropy * (max(0, 1 - progress / EXPLORE_UNTIL) if anneal else 1)
+        metrics = self.update(rollout, settings.rate * self.shared.decay(progress), entropy)
+        if anneal:
+            self.actions.limit_noise(progress)
+        return metrics
+
+    def _inputs(self, percept: Percept) -> Tensor:
+        return self.policy(percept.encoded, percept.belief, percept.clock)
+
+    @torch.no_grad()
+    def estimate(self, rollout: Rollout, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Advantages and returns [T, B], given the networks' `inputs` [(T + 1) * B, ...]."""
+        played, final = rollout.experience, rollout.final
+        values = self.critic.value(inputs, rollout.percept.privileged.flatten(0, 1))
+        values = values.reshape(-1, played.first.shape[1])
+        next_value = values[1:].masked_fill(played.terminated, 0)
+        if final is not None:
+            next_value[played.truncated] = self.critic.value(self._inputs(final), final.privileged)
+        reward = played.reward if rollout.bonus is None else played.reward + rollout.bonus
+        decays = (self.config.discount, self.settings.gae_lambda)
+        advantage = estimators.advantages(reward, values[:-1], next_value, played.ended, *decays)
+        return advantage, advantage + values[:-1]
+
+    def update(self, rollout: Rollout, rate: float, entropy: float) -> Metrics:
+        config, played = self.settings, rollout.experience.flatten()
+        rows = played.counted.nonzero()[:, 0]
+        if len(rows) < 2:
+            return {}
+        percepts, samples, old = rollout.percept.flatten(), rollout.sample, rollout.log_probability
+        with torch.no_grad():
+            inputs = self._inputs(percepts)
+        advantage, returns = (tensor.flatten() for tensor in self.estimate(rollout, inputs))
+        returns = self.critic.standardise(returns, rows)
+        # Once a task is solved, what is left of the advantages is noise, not to be blown up.
+        scale = advantage[rows].std().maximum(config.advantage_floor * self.critic.std)
+        advantage = (advantage - advantage[rows].mean()) / (scale + 1e-20)
+        if rollout.version < self.shared.counters.updates - 1:  # That count includes this update.
+            # Clip around today's policy, and weight each action by how much likelier it has become
+            # (Hilton et al., 2022).
+            with torch.no_grad():
+                with self.optimiser.precision:
+                    parameters = self.policy.actor(inputs[: len(samples)])
+                old, _ = self.actions.measure(parameters, played.mask, samples)
+            advantage *= (old - rollout.log_probability).exp().clamp(max=MAX_CORRECTION)
+
+        batches = [batch for _ in range(config.epochs) for batch in self._epoch(rollout, rows)]
+        # An encoder with weights is costly, so its stored output serves for the earlier updates.
+        stored_until = len(batches) * (1 - config.encoder_epochs / config.epochs)
+        weights = {
+            "surrogate": 1,
+            "value": config.value,
+            "entropy": -entropy,
+            "saturation": config.saturation,
+        }
+        for number, drawn in enumerate(batches, 1):
+            with self.optimiser.precision:
+                batch, percept = self._recall(drawn, played, percepts)
+                if number > stored_until:
+                    self._encode_again(percept, played, batch)
+                inputs = self._inputs(percept)
+                parameters = self.policy.actor(inputs)
+                value = self.critic(inputs, percept.privileged)
+            mask = None if played.mask is None else played.mask[batch]
+            new, entropies = self.actions.measure(parameters, mask, samples[batch])
+            log_ratio = new - old[batch]
+            terms = {
+                "surrogate": estimators.clipped_surrogate(log_ratio, advantage[batch], config.clip),
+                "value": (value - returns[batch]).square(),
+                "entropy": entropies,
+                "saturation": self.actions.excess(parameters).square().sum(1),
+            }
+            means = estimators.means(terms, played.counted[batch])
+            self.optimiser.step(means, weights, rate)
+        divergence = (log_ratio.expm1() - log_ratio).mean().item()
+        if config.divergence:
+            change = min(max((config.divergence / (divergence + 1e-9)) ** 0.25, 0.7), 1.1)
+            self.optimiser.rate_factor = min(max(self.optimiser.rate_factor * change, 0.02), 1)
+        return {**means, "divergence": divergence, "rate": rate * self.optimiser.rate_factor}
+
+    def _epoch(self, rollout: Rollout, rows: Tensor) -> list[Tensor]:
+        """Minibatches of `rows`: single frames [N], or sequences [T, N] to train a memory on."""
+        count = max(1, round(len(rows) / self.settings.minibatch))
+        if self.agent.returns_train_memory:
+            steps, lanes = rollout.experience.first.shape
+            length = min(self.settings.recurrence, steps)
+            every = torch.arange(steps * lanes, device=rows.device).reshape(steps, lanes)
+            starts = (min(start, steps - length) for start in range(0, steps, length))
+            rows = torch.cat([every[start : start + length] for start in starts], 1)
+        order = torch.randperm(rows.shape[-1], generator=self.generator, device=rows.device)
+        return list(rows[..., order].tensor_split(min(count, len(order)), dim=-1))
+
+    def _recall(
+        self, drawn: Tensor, played: Experience, percepts: Percept
+    ) -> tuple[Tensor, Percept]:
+        """A minibatch's rows and percepts. Sequences go through the history model again."""
+        if percepts.memory is None:
+            return drawn, percepts.select(drawn)
+        frames = played.select(drawn.flatten())
+        action, first = self.actions.features(frames.previous_action), played.first[drawn]
+        memory = percepts.memory[drawn[0], :-1]
+        context, _ = self.agent.history(frames.observation, action, first, memory)
+        percept = percepts.select(drawn.flatten())
+        percept.belief = context
+        return drawn.flatten(), percept
+
+    def _encode_again(self, percept: Percept, played: Experience, rows: Tensor) -> None:
+        if _has_weights(self.policy.encoder):
+            percept.encoded = self.policy.encoder([part[rows] for part in played.observation])
+        if self.critic.read_state and _has_weights(self.critic.read_state):
+            percept.privileged = self.critic.read_state([part[rows] for part in played.state])
+
+
+def _has_weights(module: nn.Module) -> bool:
+    return any(True for _ in module.parameters())

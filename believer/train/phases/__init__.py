@@ -1,1 +1,0 @@
-"""The three phases of training: representation, belief and policy."""

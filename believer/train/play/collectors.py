@@ -1,0 +1,144 @@
+"""A collector takes weights and gives a rollout: played here, or in a fork during an update."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import safetensors.numpy
+import torch
+from torch import Tensor
+
+from believer.envs.forks import CAN_FORK, Fork, seed_global_generators, shared_array, usable_cores
+from believer.envs.simulator import Simulator
+from believer.train.config.schema import Config
+from believer.train.data.rollout import Rollout
+from believer.train.networks.bundle import Networks
+from believer.train.play.lanes import Lanes
+from believer.train.play.player import Player
+
+LEAST_STEPS = 2
+
+
+class Order(NamedTuple):
+    """What to play."""
+
+    version: int  # Of the weights.
+    steps: int
+    seconds: float  # The rollout ends early, after LEAST_STEPS, if it takes longer.
+    oracle_share: float
+
+
+class Collector(Protocol):
+    ahead: bool  # It plays from the moment of an order, so that one can be placed before an update.
+
+    def order(self, weights: list[Tensor], order: Order) -> None: ...
+
+    def take(self) -> Rollout:
+        """The rollout that was last ordered."""
+
+
+class LocalCollector:
+    ahead = False
+
+    def __init__(self, player: Player) -> None:
+        self.player, self.weights = player, player.networks.weights()
+
+    def order(self, weights: list[Tensor], order: Order) -> None:
+        _copy(weights, self.weights)
+        self.ordered = order
+
+    def take(self) -> Rollout:
+        order, began = self.ordered, time.monotonic()
+        for steps in range(1, order.steps + 1):
+            self.player.step(order.oracle_share)
+            if steps >= LEAST_STEPS and time.monotonic() - began > order.seconds:
+                break
+        return self.player.take_rollout(order.version)
+
+
+class ForkedCollector:
+    """A LocalCollector in a process of its own, whose weights lie in shared memory."""
+
+    ahead = True
+
+    def __init__(self, networks: Networks, open_player: Callable[[ExitStack], Player]) -> None:
+        own = networks.weights()
+        self.weights = [
+            torch.from_numpy(shared_array(weight.shape, weight.detach().numpy().dtype))
+            for weight in own
+        ]
+
+        def start(stack: ExitStack) -> dict[str, Callable[..., Any]]:
+            for weight, shared in zip(own, self.weights, strict=True):
+                weight.data = shared
+            local = LocalCollector(open_player(stack))
+
+            def play(*order: Any) -> bytes:
+                local.order(own, Order(*order))
+                named = local.take().named()
+                return safetensors.numpy.save({k: t.contiguous().numpy() for k, t in named.items()})
+
+            return {"play": play}
+
+        self.fork = Fork(start)
+
+    def order(self, weights: list[Tensor], order: Order) -> None:
+        if self.fork.owes_answer:  # That it has started.
+            self.fork.answer()
+        _copy(weights, self.weights)
+        self.fork.ask("play", *order)
+
+    def take(self) -> Rollout:
+        arrays = safetensors.numpy.load(self.fork.answer())
+        return Rollout.from_named({name: torch.from_numpy(a) for name, a in arrays.items()})
+
+
+@torch.no_grad()
+def _copy(weights: list[Tensor], into: list[Tensor]) -> None:
+    for weight, own in zip(weights, into, strict=True):
+        if own is not weight:
+            own.copy_(weight)
+
+
+@contextmanager
+def open_collector(
+    simulator: Simulator,
+    networks: Networks,
+    generator: torch.Generator,
+    seed: int,
+    episode_steps: int,
+) -> Iterator[Collector]:
+    """Lanes begin spread out over `episode_steps`, or over the task's time limit if that is 0."""
+    config, opener = networks.config, simulator.opener_for_fork()
+
+    def player_of(played: Simulator) -> Player:
+        lanes = Lanes(played, seed, config.clock, generator.device)
+        lanes.spread_out(episode_steps or played.time_limit or 0, np.random.default_rng([seed, 1]))
+        return Player(lanes, networks, generator)
+
+    if opener is None or not _overlaps(config, generator.device):
+        yield LocalCollector(player_of(simulator))
+        return
+
+    def open_in_fork(stack: ExitStack) -> Player:
+        generator.manual_seed(seed)
+        seed_global_generators(seed)
+        return player_of(stack.enter_context(opener()))
+
+    collector = ForkedCollector(networks, open_in_fork)
+    try:
+        yield collector
+    finally:
+        Fork.close_all([collector.fork])
+
+
+def _overlaps(config: Config, device: torch.device) -> bool:
+    # Neither CUDA nor torch's pool of threads survives a fork.
+    if not CAN_FORK or device.type != "cpu" or torch.get_num_threads() > 1:
+        return False
+    if config.overlap is not None:
+        return config.overlap
+    # A budget in frames alone gives the same agent whatever the number of cores.
+    return config.minutes is not None and config.workers != 0 and usable_cores() > 1

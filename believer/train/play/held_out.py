@@ -1,0 +1,55 @@
+"""Fresh episodes that no network learns from, with the exact belief where there is one."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from believer.envs.beliefs import DiscreteBelief, ExactBelief, GaussianBelief
+from believer.train.data.episodes import Episodes
+from believer.train.data.records import to_tensor
+from believer.train.play.player import Player
+
+LANES = 64
+EXACT_LANES = 16  # Exact beliefs are asked for one lane at a time.
+MAX_BYTES = 16 << 20
+MAX_CANDIDATES = 64
+_CPU = torch.device("cpu")
+
+
+def play_held_out(player: Player, steps: int, goes_on: Callable[[], bool]) -> Episodes:
+    """Play up to `steps` steps in lanes that have just been reset."""
+    simulator = player.lanes.simulator
+    beliefs: dict[tuple[int, int], ExactBelief | None] = {}
+    for step in range(steps):
+        for lane in range(min(EXACT_LANES, simulator.lanes)):
+            beliefs[step, lane] = simulator.exact_belief(lane)
+        player.step(oracle_share=0)
+        if not goes_on():
+            break
+    played = player.take_rollout(version=0).experience
+    lane_bytes = played.nbytes // simulator.lanes
+    lanes = int(np.clip(MAX_BYTES // lane_bytes, 2, LANES))
+    kept = {place: belief for place, belief in beliefs.items() if place[1] < lanes}
+    return Episodes(played.map(lambda tensor: tensor[:, :lanes].cpu()), _as_tensors(kept))
+
+
+def _as_tensors(beliefs: dict[tuple[int, int], ExactBelief | None]) -> dict[str, Tensor]:
+    if normal := {at: b for at, b in beliefs.items() if isinstance(b, GaussianBelief)}:
+        means = np.stack([belief.mean for belief in normal.values()])
+        return {"places": torch.tensor(list(normal)), "mean": torch.from_numpy(means)}
+    discrete = {
+        at: belief
+        for at, belief in beliefs.items()
+        if isinstance(belief, DiscreteBelief) and len(belief.probabilities) <= MAX_CANDIDATES
+    }
+    if not discrete:
+        return {}
+    chances = [belief.probabilities for belief in discrete.values()]
+    columns = zip(*(belief.states for belief in discrete.values()), strict=True)
+    return {
+        "places": torch.tensor(list(discrete)),
+        "probabilities": torch.from_numpy(np.concatenate(chances)).float(),
+        "owner": torch.repeat_interleave(torch.tensor([len(row) for row in chances])),
+    } | {f"states.{at}": to_tensor(np.concatenate(part), _CPU) for at, part in enumerate(columns)}

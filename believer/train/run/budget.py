@@ -1,0 +1,96 @@
+"""Where a run stands against its budget of frames and minutes."""
+
+import time
+from typing import Literal
+
+from pydantic import BaseModel
+
+from believer.train.config.schema import Config
+
+Phase = Literal["collect", "representation", "belief", "policy", "done"]
+# Kept back from the budget, for the held-out episodes, the last checkpoint and the exit.
+CLOSING_SECONDS, CLOSING_SHARE = 4, 0.03
+CLOSING_TIME_SHARES = 0.02, 0.2  # CLOSING_SECONDS is held between these shares of the minutes.
+HELD_OUT_STEPS = 128, 256
+PRETRAINING_TIME_SHARE = 0.08  # Of a budget in minutes, at most, for each phase.
+
+
+class Counters(BaseModel):
+    """How far a run has come. Only its Budget changes these."""
+
+    phase: Phase = "collect"
+    updates: int = 0  # In this phase.
+    frames: int = 0
+    seconds: float = 0
+    phase_began: float = 0  # Seconds.
+    policy_began: tuple[int, float] | None = None  # Frames and seconds. A repair leaves it alone.
+    episode_steps: int = 0  # The longest episode of random play.
+
+
+class Budget:
+    def __init__(self, config: Config, counters: Counters, lanes: int, started: float) -> None:
+        """`started` is when this process began work, by time.monotonic."""
+        self.counters, self.lanes = counters, lanes
+        self.frames = config.frames or float("inf")
+        seconds = 60 * (config.minutes or float("inf"))
+        least, most = CLOSING_TIME_SHARES
+        self.seconds = seconds * (1 - min(max(CLOSING_SECONDS / seconds, least), most))
+        self.last_second = (self.seconds + seconds) / 2  # When held-out play must stop.
+        self.pretraining_scale = min(1, self.frames / config.collect.full_budget)
+        self._zero = started - counters.seconds
+
+    def elapsed(self) -> float:
+        self.counters.seconds = time.monotonic() - self._zero
+        return self.counters.seconds
+
+    def spend(self, frames: int) -> None:
+        self.counters.frames += frames
+
+    def count_update(self) -> None:
+        self.counters.updates += 1
+
+    def expect_episodes(self, steps: int) -> None:
+        self.counters.episode_steps = steps
+
+    def reopen(self) -> None:
+        """Go on learning in a finished run, whose budget has been raised."""
+        self.counters.phase = "policy"
+
+    def finish(self) -> None:
+        self.counters.phase = "done"
+
+    def begin(self, phase: Phase) -> None:
+        counters = self.counters
+        counters.phase, counters.updates = phase, 0
+        counters.phase_began = self.elapsed()
+        if phase == "policy" and counters.policy_began is None:
+            counters.policy_began = (counters.frames, counters.seconds)
+
+    def phase_progress(self, done: float, wanted: float) -> float:
+        """From 0 to 1: by work done, unless the phase's share of the minutes runs out sooner."""
+        by_work = done / max(wanted * self.pretraining_scale, 1)
+        spent = self.elapsed() - self.counters.phase_began
+        return min(1, max(by_work, spent / (PRETRAINING_TIME_SHARE * self.seconds)))
+
+    def policy_progress(self) -> float:
+        """From 0 to 1, over whatever pretraining left of the budget."""
+        counters = self.counters
+        began_frames, began_seconds = counters.policy_began or (0, 0.0)
+        by_frames = (counters.frames - began_frames) / max(
+            self._learning_frames() - began_frames, 1
+        )
+        by_time = (self.elapsed() - began_seconds) / max(self.seconds - began_seconds, 1e-9)
+        return min(1, max(by_frames, by_time))
+
+    def held_out_steps(self) -> int:
+        least, most = HELD_OUT_STEPS
+        wanted = min(max(self.counters.episode_steps, least), most)
+        return int(min(wanted, CLOSING_SHARE * self.frames / self.lanes))
+
+    def _learning_frames(self) -> float:
+        return self.frames - self.held_out_steps() * self.lanes
+
+    def room(self, kept_seconds: float) -> tuple[float, float]:
+        """The steps and the seconds that are left to learn from, after keeping some time back."""
+        steps = (self._learning_frames() - self.counters.frames) / self.lanes
+        return steps, self.seconds - self.elapsed() - kept_seconds

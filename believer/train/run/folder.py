@@ -1,0 +1,175 @@
+"""The run folder: its files, their format version, and how they are written safely."""
+
+import json
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from believer.errors import BelieverError
+from believer.files import append, write_atomically
+from believer.train.config.schema import Config
+from believer.train.data.episodes import Episodes
+from believer.train.diagnose.diagnostics import Diagnostics
+from believer.train.diagnose.verdict import Verdict, examine
+from believer.train.run import migrations
+from believer.train.run.checkpoints import Checkpoint, Header
+from believer.train.run.process import threads
+
+RUN_FORMAT_VERSION = 2
+Which = Literal["best", "last"]
+
+
+class Run:
+    """A run folder. It can be passed wherever a path is expected."""
+
+    def __init__(self, path: Path, config: Config, automatic: Sequence[str] = ()) -> None:
+        """`automatic` names the settings that the run has yet to choose for itself."""
+        self.path, self.config, self.automatic = path, config, tuple(automatic)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @staticmethod
+    def refuse_taken(path: Path) -> None:
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise BelieverError(
+                f"{path} already exists; choose another --out, or continue a run with --resume"
+            )
+
+    @classmethod
+    def create(cls, path: Path, config: Config, automatic: Sequence[str]) -> Self:
+        cls.refuse_taken(path)
+        path.mkdir(parents=True, exist_ok=True)
+        (claim := path / "metrics.jsonl").touch(exist_ok=False)  # Of two runs, one fails here.
+        run = cls(path, config, automatic)
+        try:
+            run.save_config()
+        except BelieverError:
+            claim.unlink()  # Or the folder could be neither resumed nor used again.
+            raise
+        return run
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        file = path / "run.json"
+        if not file.is_file():
+            raise BelieverError(f"{path} is not a run folder; make one with `believer train`")
+        try:
+            stored = json.loads(file.read_text(encoding="utf-8-sig"))
+            if (version := stored["format_version"]) > RUN_FORMAT_VERSION:
+                raise BelieverError(f"{path} has format version {version}; upgrade believer")
+            if version == 1:
+                stored = migrations.description_from_1(stored)
+            return cls(path, Config.model_validate(stored["config"]), stored["automatic"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise _damaged(file, error) from None
+
+    def save_config(self) -> None:
+        stored = {
+            "format_version": RUN_FORMAT_VERSION,
+            "config": self.config.model_dump(),
+            "automatic": self.automatic,
+        }
+        write_atomically(self.path / "run.json", json.dumps(stored, indent=2).encode() + b"\n")
+
+    def log(self, row: Mapping[str, Any]) -> None:
+        append(self.path / "metrics.jsonl", json.dumps(row).encode() + b"\n")
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """The logged rows. A last line that a crash cut short is left out."""
+        file = self.path / "metrics.jsonl"
+        try:
+            return [json.loads(line) for line in file.read_text().split("\n")[:-1]]
+        except ValueError as error:
+            raise _damaged(file, error) from None
+
+    def rewind(self, seconds: float) -> None:
+        """Drop the rows logged after the checkpoint that a resumed run goes on from."""
+        rows = [row for row in self.metrics() if row["seconds"] <= seconds]
+        kept = (json.dumps(row) + "\n" for row in rows)
+        write_atomically(self.path / "metrics.jsonl", "".join(kept).encode())
+
+    def has(self, name: str) -> bool:
+        return self._file(name).exists()
+
+    def save(self, which: Which, checkpoint: Checkpoint) -> None:
+        self._write(which, checkpoint.tensors, {"header": checkpoint.header.model_dump_json()})
+
+    def load(self, which: Which) -> Checkpoint:
+        if not self.has(which):
+            raise BelieverError(f"{self.path} has no {which} checkpoint; go on with --resume")
+        tensors, metadata = self._read(which)
+        try:
+            header = json.loads(metadata["header"])
+            if metadata.get("format_version", "1") == "1":  # A resumed run holds some of each.
+                header, tensors = migrations.checkpoint_from_1(header, tensors)
+            return Checkpoint(Header.model_validate(header), tensors)
+        except (ValueError, KeyError) as error:
+            raise _damaged(self._file(which), error) from None
+
+    def save_episodes(self, name: str, episodes: Episodes) -> None:
+        self._write(name, episodes.named(), {})
+
+    def load_episodes(self, name: str) -> Episodes:
+        return Episodes.from_named(self._read(name)[0])
+
+    @property
+    def finished(self) -> bool:
+        return self.has("last") and self.load("last").header.counters.phase == "done"
+
+    def held_out(self) -> Episodes | None:
+        """The best checkpoint's fresh episodes, which a run plays as it finishes."""
+        return self.load_episodes("held-out") if self.finished and self.has("held-out") else None
+
+    def examine(self) -> tuple[Diagnostics | None, Verdict]:
+        """The best checkpoint's diagnostics, and what they say about each phase."""
+        best = self.load("best")
+        with threads(1):
+            return examine(best.build(self.config), best.header.scores, self.held_out())
+
+    def saved_play(self) -> list[Path]:
+        """The pieces of random play that are kept until pretraining is over."""
+        return sorted(self.path.glob("play-*.safetensors"))
+
+    def _file(self, name: str) -> Path:
+        return self.path / f"{name}.safetensors"
+
+    def _write(self, name: str, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
+        own = {
+            key: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+            for key, tensor in tensors.items()
+        }
+        metadata = metadata | {"crc32": _checksum(own), "format_version": str(RUN_FORMAT_VERSION)}
+        content = safetensors.torch.save(own, metadata)
+        write_atomically(self._file(name), content)
+
+    def _read(self, name: str) -> tuple[dict[str, Tensor], dict[str, str]]:
+        try:
+            with safetensors.safe_open(self._file(name), "pt") as file:
+                names, metadata = file.keys(), file.metadata() or {}
+                tensors = {key: file.get_tensor(key).clone() for key in names}
+        except (safetensors.SafetensorError, OSError) as error:
+            raise _damaged(self._file(name), error) from None
+        if metadata.get("crc32") != _checksum(tensors):
+            raise _damaged(self._file(name), "its checksum does not match")
+        return tensors, metadata
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> str:
+    value = 0
+    for key in sorted(tensors):
+        value = zlib.crc32(tensors[key].numpy().tobytes(), value)
+    return str(value)
+
+
+def _damaged(file: Path, cause: object) -> BelieverError:
+    return BelieverError(f"{file} is damaged: {str(cause).splitlines()[0]}")

@@ -1,0 +1,53 @@
+"""Reads a run folder of an earlier format version as one of today's."""
+
+from typing import Any
+
+from torch import Tensor
+
+_COUNTERS = (
+    "phase",
+    "updates",
+    "frames",
+    "seconds",
+    "phase_began",
+    "policy_began",
+    "episode_steps",
+)
+_TENSOR_NAMES = {
+    "model.agent.vae.": "model.agent.inference.",
+    "model.agent.latent.": "model.agent.inference.",
+    ".caution": ".rate_factor",
+}
+
+
+def description_from_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """run.json, in which `inputs.standardise` also stood for four other settings."""
+    config = stored["config"]
+    standardise = config["inputs"]["standardise"]
+    config["inputs"] |= {"one_hot_actions": standardise, "adaptation": 0.05 * standardise}
+    config["representation"]["standardise_rewards"] = standardise
+    config["policy"]["joint_actions"] = standardise
+    return {"automatic": config.pop("automatic"), "config": config}
+
+
+def checkpoint_from_1(
+    header: dict[str, Any], tensors: dict[str, Tensor]
+) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    position = header["position"]
+    for old, new in _TENSOR_NAMES.items():
+        tensors = {name.replace(old, new): tensor for name, tensor in tensors.items()}
+    return {
+        "blueprint": header["blueprint"],
+        "counters": {key: position[key] for key in _COUNTERS},
+        "repairs": {
+            "representation": position["code_repairs"],
+            "belief": position["belief_repairs"],
+        },
+        "scores": {
+            "training": position["score"],
+            "peak": position["peak"],
+            "random": position["random_score"],
+            "optimum": position["best_return"],
+            "belief_learned": position["belief_learned"],
+        },
+    }, tensors

@@ -1,0 +1,100 @@
+"""What training changes in the process: signal handlers, torch's settings and the allocator's."""
+
+import ctypes
+import platform
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+from believer.errors import BelieverError
+from believer.spec import Interface
+from believer.train.agent.features import has_images
+from believer.train.config.schema import Config
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
+
+
+class Interrupted(BelieverError):
+    """Ctrl-C or SIGTERM stopped the run."""
+
+
+class Stop:
+    """Holds a signal until the run is between updates, where a checkpoint is consistent."""
+
+    def __init__(self) -> None:
+        self.signal: signal.Signals | None = None
+
+    def handle(self, number: int, _: object) -> None:
+        if self.signal == number:
+            raise KeyboardInterrupt  # The same signal again: the simulator may be stuck.
+        self.signal = signal.Signals(number)
+
+    def check(self) -> None:
+        if self.signal:
+            raise Interrupted(f"stopped by {self.signal.name}")
+
+
+@contextmanager
+def stop_on_signals() -> Iterator[Stop]:
+    stop = Stop()
+    with ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                undo.callback(signal.signal, number, signal.signal(number, stop.handle))
+        yield stop
+
+
+def choose_device(name: str) -> torch.device:
+    available = name != "cpu" and torch.cuda.is_available()
+    if name == "cuda" and not available:
+        raise BelieverError(
+            "torch finds no CUDA device; install its CUDA build or use --device cpu"
+        )
+    return torch.device("cuda" if available else "cpu")
+
+
+def uses_bfloat16(config: Config, device: torch.device) -> bool:
+    """Where it is only emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return config.bfloat16 and torch.cuda.is_bf16_supported(including_emulation=False)
+    return config.bfloat16 and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back at once, and fetching them again takes a third of an update.
+
+    It has no call to put this back.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(M_TRIM_THRESHOLD, 512 << 20)
+
+
+@contextmanager
+def torch_settings(config: Config, interface: Interface) -> Iterator[None]:
+    large = config.preset == "paper" or has_images(interface.observation)
+    if large:
+        _keep_freed_memory()
+    with ExitStack() as undo:
+        undo.enter_context(torch.random.fork_rng(devices=[]))
+        torch.manual_seed(config.seed)
+        # Small networks gain nothing from threads, and lose much when cores are shared.
+        undo.enter_context(threads(config.threads or (torch.get_num_threads() if large else 1)))
+        # Adam's moments and saturated gates decay into denormals, which are very slow.
+        undo.callback(torch.set_flush_denormal, False)
+        torch.set_flush_denormal(True)
+        yield

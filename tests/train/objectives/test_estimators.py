@@ -1,0 +1,26 @@
+"""Estimators against numbers worked by hand."""
+
+import pytest
+from torch import tensor
+
+from believer.train.objectives import estimators
+
+
+def test_advantages_stop_at_an_ending_and_bootstrap_a_truncation():
+    # Step 1 is truncated with a final value of 4, and step 2 is terminal.
+    result = estimators.advantages(
+        reward=tensor([[1.0], [2.0], [3.0]]),
+        value=tensor([[0.5], [1.0], [2.0]]),
+        next_value=tensor([[1.0], [4.0], [0.0]]),
+        ended=tensor([[False], [True], [True]]),
+        discount=0.5,
+        decay=0.8,
+    )
+    # δ = 1, 3, 1, and only the first step takes anything from its successor: 1 + 0.4 · 3.
+    assert result[:, 0].tolist() == pytest.approx([2.2, 3.0, 1.0])
+
+
+def test_the_surrogate_clips_only_what_would_gain():
+    ratio, advantage = tensor([1.5, 1.5, 0.5, 0.5]), tensor([2.0, -2.0, 2.0, -2.0])
+    loss = estimators.clipped_surrogate(ratio.log(), advantage, clip=0.2)
+    assert loss.tolist() == pytest.approx([-2.4, 3.0, -1.0, 1.6])
