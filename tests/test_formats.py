@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from believer.deploy import load
-from believer.deploy.engine import Engine
-from believer.deploy.runtime import Model
-from believer.deploy.sessions import SessionState
+from believer.deploy.model import Model
+from believer.deploy.session.engine import Engine
+from believer.deploy.session.state import SessionState
 from believer.evaluate import evaluate
 from believer.study import report
 from believer.train import Run, export, train
@@ -37,7 +37,7 @@ def test_a_stored_session_still_remembers_its_cue():
         engine.run(
             [step := session.consider(pb.StepRequest(step=number, observation=[observation]))]
         )
-        step.apply()
+        session.apply(step)
         actions += np.frombuffer(pb.StepReply.FromString(step.reply).action.data, np.int64).tolist()
     assert actions == [FORWARD, LEFT]
 

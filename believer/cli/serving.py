@@ -67,7 +67,7 @@ def serve(
 ) -> None:
     """Serve models over gRPC."""
     from believer.deploy.server import lifecycle
-    from believer.deploy.server.config import Config, Limits, Security
+    from believer.deploy.server.config import Limits, Security, ServerConfig
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("believer").setLevel(logging.DEBUG if verbose else logging.INFO)
@@ -81,7 +81,7 @@ def serve(
         max_waiting_mb=max_waiting_mb,
         max_stored_models=max_stored_models,
     )
-    config = Config(
+    config = ServerConfig(
         models=tuple(models),
         address=address,
         health_address=health_address,

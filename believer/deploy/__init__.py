@@ -8,16 +8,16 @@ with connect("127.0.0.1:50051") as agent:  # or load("sphinx.onnx")
 from pathlib import Path
 from typing import Unpack
 
-from believer.deploy.agent import Agent, Session, VectorSession
-from believer.deploy.async_client import (
+from believer.deploy.client.agent import Agent, Session, VectorSession
+from believer.deploy.client.awaited import (
     AsyncAgent,
     AsyncSession,
     AsyncVectorSession,
     connect_async,
 )
-from believer.deploy.client import connect
-from believer.deploy.connection import SCHEME, ConnectOptions
-from believer.deploy.conversation import Belief
+from believer.deploy.client.blocking import connect
+from believer.deploy.client.connection import SCHEME, ConnectOptions
+from believer.deploy.client.conversation import Belief
 from believer.deploy.errors import (
     DeadlineExceeded,
     InvalidRequest,
@@ -60,8 +60,8 @@ __all__ = [
 def load(model: str | Path, device: str = "cpu") -> Agent:
     """An agent that runs a model file, or a shipped model by its short name, in this process."""
     # A program that only connects to a server should not pay for importing onnxruntime.
-    from believer.deploy.local import LocalAgent
-    from believer.deploy.runtime import Model
+    from believer.deploy.client.local import LocalAgent
+    from believer.deploy.model import Model
 
     return LocalAgent(Model.read(model, device))
 

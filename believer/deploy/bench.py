@@ -9,8 +9,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from believer.deploy import connect_async, open_target
-from believer.deploy.connection import SCHEME, ConnectOptions
-from believer.deploy.loop import run
+from believer.deploy.client.connection import SCHEME, ConnectOptions
+from believer.deploy.event_loop import run
 from believer.errors import BelieverError
 from believer.spec import Field, ModelSpec, nest
 

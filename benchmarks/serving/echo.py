@@ -5,7 +5,7 @@ from typing import Any
 
 import grpc
 
-from believer.deploy.loop import run
+from believer.deploy.event_loop import run
 from benchmarks.serving.processes import Process, free_port
 
 METHOD = "/Echo/Echo"

@@ -13,7 +13,7 @@ import numpy as np
 
 from believer.deploy import connect
 from believer.deploy.bench import Result, bench, sample_observation
-from believer.deploy.runtime import Model
+from believer.deploy.model import Model
 from benchmarks.serving import echo, streams, triton
 from benchmarks.serving.processes import Believer, Certificates, Process, Redis
 

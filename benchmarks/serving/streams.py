@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import grpc
 
 from believer.deploy.bench import Result, time_calls, time_streams
-from believer.deploy.loop import run
+from believer.deploy.event_loop import run
 from believer.deploy.stream import Stream
 
 

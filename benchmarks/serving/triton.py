@@ -21,7 +21,7 @@ import grpc
 import numpy as np
 
 from believer.deploy.bench import EPISODE_TICKS, Result, sample_observation
-from believer.deploy.runtime import Model
+from believer.deploy.model import Model
 from believer.errors import BelieverError
 from believer.spec import Field, ModelSpec
 from benchmarks.serving.processes import Process, free_port

@@ -7,12 +7,12 @@ import asyncio
 import logging
 import time
 
-from believer.deploy.engine import Engine
 from believer.deploy.errors import Overloaded, ServingError, internal_error
 from believer.deploy.server.config import Limits
 from believer.deploy.server.metrics import Metrics
 from believer.deploy.server.store import Store
-from believer.deploy.sessions import Step
+from believer.deploy.session.engine import Engine
+from believer.deploy.session.step import Step
 from believer.v1 import agent_pb2 as pb
 
 log = logging.getLogger("believer.serve")
@@ -127,7 +127,13 @@ class Batcher:
                 engine.run(steps)
             else:
                 await asyncio.to_thread(engine.run, steps)
-        computed = [step for step in verdicts if isinstance(step, Step) and step.error is None]
+        computed = [
+            (session, step)
+            for session, step in zip(sessions, verdicts, strict=True)
+            if isinstance(step, Step)
+            and step.error is None
+            and not isinstance(session, ServingError)
+        ]
         applied = iter(await self._store.commit(computed) if computed else ())
 
         outcomes: list[Outcome] = []

@@ -5,21 +5,21 @@ import logging
 import re
 from pathlib import Path
 
-from believer.deploy.connection import choose_name
-from believer.deploy.engine import Engine
 from believer.deploy.files import find_model
-from believer.deploy.runtime import Model
-from believer.deploy.server.config import Config
+from believer.deploy.model import Model
+from believer.deploy.network import choose_name
+from believer.deploy.server.config import ServerConfig
 from believer.deploy.server.metrics import Metrics
+from believer.deploy.session.engine import Engine
 from believer.errors import BelieverError
 
 log = logging.getLogger("believer.serve")
 
 
-class Entry:
+class NamedModel:
     """The current version of one named model."""
 
-    def __init__(self, name: str, path: Path, config: Config) -> None:
+    def __init__(self, name: str, path: Path, config: ServerConfig) -> None:
         self.name = name
         self.path = path
         # Taken before the read, so that a write during it is noticed at the next check.
@@ -36,17 +36,17 @@ class Entry:
 
 
 class Catalog:
-    def __init__(self, config: Config, metrics: Metrics) -> None:
+    def __init__(self, config: ServerConfig, metrics: Metrics) -> None:
         self._config = config
         self._metrics = metrics
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, NamedModel] = {}
         for argument in config.models:
             name, path = _name_and_path(argument)
             if name in self.entries:
                 raise BelieverError(f"two models are named {name!r}: rename one with NAME=MODEL")
-            self.entries[name] = Entry(name, path, config)
+            self.entries[name] = NamedModel(name, path, config)
 
-    def choose(self, name: str) -> Entry:
+    def choose(self, name: str) -> NamedModel:
         return self.entries[choose_name(self.entries, name)]
 
     def find(self, sha256: str) -> Engine | None:
@@ -62,9 +62,9 @@ class Catalog:
                     entry.signature = signature
                     await self._reload(entry)
 
-    async def _reload(self, old: Entry) -> None:
+    async def _reload(self, old: NamedModel) -> None:
         try:
-            new = await asyncio.to_thread(Entry, old.name, old.path, self._config)
+            new = await asyncio.to_thread(NamedModel, old.name, old.path, self._config)
         except Exception as error:  # No file may take down the models that are serving.
             self._metrics.reloads.labels(old.name, "failed").inc()
             log.error("kept the old %s: %s", old.name, error)

@@ -53,7 +53,7 @@ class Security:
 
 
 @dataclass(frozen=True)
-class Config:
+class ServerConfig:
     models: tuple[str, ...]  # Each is MODEL or NAME=MODEL.
     address: str
     health_address: str | None

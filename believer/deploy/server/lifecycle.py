@@ -14,13 +14,13 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from prometheus_client import start_http_server
 
-from believer.deploy.connection import KEEPALIVE_OPTIONS, split_address
 from believer.deploy.errors import ServingError
-from believer.deploy.loop import run
+from believer.deploy.event_loop import run
+from believer.deploy.network import KEEPALIVE_OPTIONS, split_address
 from believer.deploy.server.catalog import Catalog
-from believer.deploy.server.config import Config
+from believer.deploy.server.config import ServerConfig
 from believer.deploy.server.metrics import Metrics
-from believer.deploy.server.security import Gate
+from believer.deploy.server.security import AccessControl
 from believer.deploy.server.service import SERVICE, Service
 from believer.deploy.server.store import MemoryStore, Store
 from believer.errors import BelieverError
@@ -39,15 +39,15 @@ _SPARE_CALLS = 1024  # Room for unary calls and probes beside a full set of stre
 _Status = health_pb2.HealthCheckResponse
 
 
-def serve(config: Config) -> None:
+def serve(config: ServerConfig) -> None:
     """Serve until SIGTERM or SIGINT. Prints each address to stdout once it accepts calls."""
     run(Server(config).run())
 
 
 class Server:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: ServerConfig) -> None:
         self._config = config
-        self._gate = Gate(config.address, config.security)
+        self._access = AccessControl(config.address, config.security)
         self._metrics = Metrics()
         self._catalog = Catalog(config, self._metrics)
         self._signals = 0
@@ -70,7 +70,7 @@ class Server:
             for entry in self._catalog.entries.values():
                 log.info("loaded %s", entry)
             place = "Redis" if self._store.shared else "memory"
-            log.info("%s; sessions in %s; %s", self._gate.summary, place, config.limits)
+            log.info("%s; sessions in %s; %s", self._access.summary, place, config.limits)
             gc.freeze()  # Spares later collections the objects of every imported module.
             print("\n".join(announcements), flush=True)
 
@@ -113,7 +113,7 @@ class Server:
 
         server = grpc.aio.server(
             handlers=[self._service.handler()],
-            interceptors=self._gate.interceptors,
+            interceptors=self._access.interceptors,
             options=[
                 *SERVER_OPTIONS,
                 ("grpc.max_receive_message_length", limits.max_message_bytes),
@@ -122,7 +122,7 @@ class Server:
         )
         services = [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(services, server)
-        address = await self._start(server, config.address, self._gate.credentials, stack)
+        address = await self._start(server, config.address, self._access.credentials, stack)
         return [*announcements, f"serving {', '.join(self._catalog.entries)} on {address}"]
 
     async def _start(

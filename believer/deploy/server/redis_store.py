@@ -18,7 +18,6 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import OutOfMemoryError, RedisError
 
-from believer.deploy.engine import Engine
 from believer.deploy.errors import (
     ModelError,
     Overloaded,
@@ -26,10 +25,12 @@ from believer.deploy.errors import (
     Unavailable,
     unknown_session,
 )
-from believer.deploy.runtime import Model
+from believer.deploy.model import Model
 from believer.deploy.server.catalog import Catalog
-from believer.deploy.server.config import Config
-from believer.deploy.sessions import SessionState, Step
+from believer.deploy.server.config import ServerConfig
+from believer.deploy.session.engine import Engine
+from believer.deploy.session.state import SessionState
+from believer.deploy.session.step import Step
 from believer.errors import BelieverError
 
 SESSION_PREFIX = "believer:session:"
@@ -41,7 +42,7 @@ _TIMEOUT_SECONDS = 2.0
 class RedisStore:
     shared = True
 
-    def __init__(self, url: str, config: Config, catalog: Catalog) -> None:
+    def __init__(self, url: str, config: ServerConfig, catalog: Catalog) -> None:
         try:
             pool = redis.asyncio.BlockingConnectionPool.from_url(
                 url,
@@ -91,13 +92,13 @@ class RedisStore:
         dumps = await _guarded(self._redis.mget([_key(id) for id in ids]))
         return [await self._restore(id, dump) for id, dump in zip(ids, dumps, strict=True)]
 
-    async def commit(self, steps: Sequence[Step]) -> list[bool]:
+    async def commit(self, steps: Sequence[tuple[SessionState, Step]]) -> list[bool]:
         arguments = []
-        for step in steps:
-            arguments.append(step.session.version())
-            step.apply()  # Each fetch makes its own copy of a session, so this changes no other.
-            arguments.append(step.session.dump())
-        applied = await self._run("commit", [step.session.id for step in steps], arguments)
+        for session, step in steps:
+            arguments.append(session.version())
+            session.apply(step)  # Each fetch makes its own copy, so this changes no other.
+            arguments.append(session.dump())
+        applied = await self._run("commit", [session.id for session, _ in steps], arguments)
         return [bool(flag) for flag in applied]
 
     async def remove(self, id: str) -> bool:

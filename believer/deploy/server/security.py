@@ -6,7 +6,7 @@ from typing import Any
 
 import grpc
 
-from believer.deploy.connection import (
+from believer.deploy.network import (
     TOKEN_VARIABLE,
     is_loopback,
     read_authorities,
@@ -18,7 +18,7 @@ from believer.deploy.server.config import Security
 from believer.errors import BelieverError
 
 
-class Gate:
+class AccessControl:
     """The credentials and interceptors of the main port. Refuses an unsafe set-up."""
 
     def __init__(self, address: str, security: Security) -> None:

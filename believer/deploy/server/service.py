@@ -21,11 +21,12 @@ from believer.deploy.errors import (
     unknown_session,
 )
 from believer.deploy.server.batcher import Batcher
-from believer.deploy.server.catalog import Catalog, Entry
+from believer.deploy.server.catalog import Catalog, NamedModel
 from believer.deploy.server.config import Limits
 from believer.deploy.server.metrics import Metrics
 from believer.deploy.server.store import Store
-from believer.deploy.sessions import SessionState, refusal
+from believer.deploy.session.state import SessionState
+from believer.deploy.session.step import refusal
 from believer.deploy.stream import ServerStream
 from believer.v1 import agent_pb2 as pb
 
@@ -88,7 +89,7 @@ class Service:
             max_message_bytes=self._limits.max_message_bytes,
         ).SerializeToString()
 
-    async def _begin(self, entry: Entry, request: pb.OpenRequest) -> SessionState:
+    async def _begin(self, entry: NamedModel, request: pb.OpenRequest) -> SessionState:
         session = SessionState.begin(entry.engine, request)
         await self._store.add(session)
         return session

@@ -7,7 +7,8 @@ from typing import Protocol
 
 from believer.deploy.errors import ServingError, unknown_session
 from believer.deploy.server.config import Limits
-from believer.deploy.sessions import SessionState, Step
+from believer.deploy.session.state import SessionState
+from believer.deploy.session.step import Step
 
 
 class Store(Protocol):
@@ -19,7 +20,7 @@ class Store(Protocol):
     async def fetch(self, ids: Sequence[str]) -> Sequence[SessionState | ServingError]:
         """Each session, or why it cannot be had."""
 
-    async def commit(self, steps: Sequence[Step]) -> Sequence[bool]:
+    async def commit(self, steps: Sequence[tuple[SessionState, Step]]) -> Sequence[bool]:
         """Apply each step whose session is still as it was fetched, and say which were."""
 
     async def remove(self, id: str) -> bool:
@@ -50,12 +51,11 @@ class MemoryStore:
         found = map(self._sessions.get, ids)
         return [entry[0] if entry and entry[1] > now else unknown_session() for entry in found]
 
-    async def commit(self, steps: Sequence[Step]) -> list[bool]:
+    async def commit(self, steps: Sequence[tuple[SessionState, Step]]) -> list[bool]:
         expiry = time.monotonic() + self._limits.idle_seconds
         applied = []
-        for step in steps:
-            session = step.session
-            applied.append(session.id in self._sessions and step.apply())
+        for session, step in steps:
+            applied.append(session.id in self._sessions and session.apply(step))
             if applied[-1]:
                 self._sessions[session.id] = session, expiry
                 self._sessions.move_to_end(session.id)

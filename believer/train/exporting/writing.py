@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 
 from believer.deploy.errors import ModelError
-from believer.deploy.runtime import Model as Runtime
+from believer.deploy.model import Model as Runtime
 from believer.errors import BelieverError
 from believer.files import write_atomically
 from believer.spec import METADATA_KEY, Interface, ModelSpec, Score

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
 from believer.deploy import connect, load
-from believer.deploy.runtime import Model as Runtime
+from believer.deploy.model import Model as Runtime
 from believer.errors import BelieverError
 from believer.evaluate import evaluate
 from believer.train import Run, export

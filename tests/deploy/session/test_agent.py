@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from believer.deploy import InvalidRequest, NotFound, OutOfOrder, ServingError, connect_async
-from believer.deploy.engine import MAX_RUN_LANES
-from believer.deploy.noise import Noise, lane_keys
-from believer.deploy.runtime import Model
+from believer.deploy.model import Model
+from believer.deploy.model.noise import Noise, lane_keys
+from believer.deploy.session.engine import MAX_RUN_LANES
 from tests.deploy.support import assert_same, metric, readings, undisturbed
 
 

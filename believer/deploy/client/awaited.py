@@ -1,4 +1,4 @@
-"""The asyncio client: the interface of `believer.deploy.agent`, with its calls awaited.
+"""The asyncio client: the interface of `believer.deploy.client.agent`, with its calls awaited.
 
 async with connect_async("127.0.0.1:50051") as agent, agent.session(seed=0) as session:
     action = await session.act(observation)
@@ -11,7 +11,7 @@ from typing import Any, Generic, Self, TypeVar, Unpack
 
 import grpc
 
-from believer.deploy.connection import (
+from believer.deploy.client.connection import (
     CLOSE_SECONDS,
     FAILURES,
     STEPS_METHOD,
@@ -21,11 +21,11 @@ from believer.deploy.connection import (
     choose_model,
     parse_reply,
 )
-from believer.deploy.conversation import Conversation, open_request
+from believer.deploy.client.conversation import Conversation, open_request
+from believer.deploy.client.watchdog import Watchdog
 from believer.deploy.errors import ServingError
 from believer.deploy.files import read_spec
 from believer.deploy.stream import AsyncStream
-from believer.deploy.watchdog import Watchdog
 from believer.spec import ModelSpec
 from believer.v1 import agent_pb2 as pb
 from believer.v1.agent_pb2_grpc import AgentStub

@@ -3,7 +3,7 @@ import onnxruntime
 import pytest
 
 from believer.deploy import ModelError, files, load
-from believer.deploy.runtime import Model
+from believer.deploy.model import Model
 from believer.spec import FORMAT_VERSION, METADATA_KEY
 from tests.deploy.models import box, build, discrete, with_metadata
 from tests.deploy.support import readings

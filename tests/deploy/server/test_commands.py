@@ -11,6 +11,7 @@ from believer.deploy import Unavailable, connect
 from believer.deploy.bench import bench, time_calls
 from benchmarks.serving.processes import Believer, free_port
 from tests.deploy.support import (
+    ROOT,
     assert_same,
     eventually,
     is_healthy,
@@ -52,7 +53,7 @@ def test_a_mistake_gets_one_line_and_no_traceback(model, server, arguments, caus
 def test_serving_works_where_torch_and_gymnasium_cannot_be_imported(model, tmp_path):
     for name in "torch", "gymnasium", "onnx", "redis":
         (tmp_path / f"{name}.py").write_text("raise ImportError('not installed')")
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    environment = os.environ | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT}"}
     with Believer(model, env=environment) as server:
         result = believer("bench", server.target, "--seconds", 0.05, "--json", env=environment)
     assert result.returncode == 0, result.stderr

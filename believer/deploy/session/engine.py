@@ -10,10 +10,10 @@ import time
 import numpy as np
 
 from believer.deploy.errors import InvalidRequest, ServingError
-from believer.deploy.noise import Noise, lane_keys
-from believer.deploy.runtime import Model, brief, lowest
-from believer.deploy.sessions import Step
-from believer.deploy.tensors import Formats, all_finite, all_true
+from believer.deploy.model.noise import Noise, lane_keys
+from believer.deploy.model.runtime import Model, brief, lowest
+from believer.deploy.session.step import Step
+from believer.deploy.session.tensors import Formats, all_finite, all_true
 from believer.spec import Field
 from believer.v1 import agent_pb2 as pb
 
@@ -100,7 +100,7 @@ class Engine:
                 executed = self.formats.action.array(step.executed)[going_on]
                 self.formats.action.check(executed)
                 action[start:end][going_on] = executed
-            if step.session.most_likely:
+            if step.most_likely:
                 noise[start:end, : self.spec.action_noise_size] = 0
             if step.with_belief:
                 outputs = _OUTPUTS_WITH_BELIEF

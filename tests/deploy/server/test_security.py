@@ -4,9 +4,9 @@ import threading
 import pytest
 
 from believer.deploy import Unauthenticated, Unavailable, connect
-from believer.deploy.connection import Connection
+from believer.deploy.client.connection import Connection
 from believer.deploy.server.config import Security
-from believer.deploy.server.security import Gate
+from believer.deploy.server.security import AccessControl
 from believer.errors import BelieverError
 from believer.v1 import agent_pb2 as pb
 from benchmarks.serving.processes import Believer, Certificates
@@ -25,8 +25,8 @@ def acts(address, **options):
         return session.act(readings()).shape == (2,)
 
 
-def gate(address, cert=None, key=None, client_ca=None, token_file=None, insecure=False):
-    return Gate(address, Security(cert, key, client_ca, token_file, insecure))
+def access(address, cert=None, key=None, client_ca=None, token_file=None, insecure=False):
+    return AccessControl(address, Security(cert, key, client_ca, token_file, insecure))
 
 
 def test_tls_with_a_token_and_a_health_port_without(model, certificates, tmp_path, monkeypatch):
@@ -80,15 +80,15 @@ def test_mutual_tls_admits_only_its_own_authority(model, certificates, tmp_path)
 
 @pytest.mark.parametrize("address", ["0.0.0.0:1", "[::]:1", "192.0.2.1:1", "server.invalid:1"])
 def test_other_addresses_need_tls_and_authentication(address, certificates, tmp_path):
-    """A gate only decides: nothing here listens or connects."""
+    """It only decides: nothing here listens or connects."""
     identity = certificates.server[1::2]
     (tmp_path / "token").write_text(TOKEN)
     for arguments in [(), identity, (None, None, None, tmp_path / "token")]:
         with pytest.raises(BelieverError, match="--insecure"):
-            gate(address, *arguments)
-    assert gate(address, insecure=True).summary == "plain text"
-    assert gate(address, *identity, certificates.ca).summary == "mutual TLS"
-    assert gate(address, *identity, None, tmp_path / "token").summary == "TLS, bearer token"
+            access(address, *arguments)
+    assert access(address, insecure=True).summary == "plain text"
+    assert access(address, *identity, certificates.ca).summary == "mutual TLS"
+    assert access(address, *identity, None, tmp_path / "token").summary == "TLS, bearer token"
     with pytest.raises(BelieverError, match="without TLS"):
         Connection(address, token=TOKEN)
 
@@ -104,7 +104,7 @@ def test_bad_credentials_are_named_at_the_start(certificates, tmp_path):
         ((None, None, None, empty), "not empty"),
     ]:
         with pytest.raises(BelieverError, match=cause):
-            gate("127.0.0.1:1", *arguments)
+            access("127.0.0.1:1", *arguments)
 
 
 def test_a_failed_connection_leaves_no_thread_behind(server):

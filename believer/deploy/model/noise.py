@@ -2,7 +2,7 @@
 
 Nothing depends on what a lane is batched with, or on which replica computes it. The bits come
 from SplitMix64 (Steele, Lea and Flood, 2014), whose n-th output needs no earlier one. Changing
-anything here changes the actions of stored sessions, and needs a new `sessions.STORED_FORMAT`.
+anything here changes the actions of stored sessions, and needs a new `session.state.STORED_FORMAT`.
 """
 
 from functools import lru_cache

@@ -13,7 +13,7 @@ import numpy as np
 
 from believer.deploy.errors import InvalidRequest, OutOfOrder, from_status, unknown_session
 from believer.deploy.files import read_spec
-from believer.deploy.tensors import Formats
+from believer.deploy.session.tensors import Formats
 from believer.spec import Field, ModelSpec
 from believer.v1 import agent_pb2 as pb
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import Any, Self
 
-from believer.deploy.conversation import Conversation, open_request
+from believer.deploy.client.conversation import Conversation, open_request
 from believer.deploy.errors import ServingError
 from believer.spec import ModelSpec
 from believer.v1 import agent_pb2 as pb

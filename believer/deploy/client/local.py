@@ -2,11 +2,12 @@
 
 import math
 
-from believer.deploy.agent import Agent
-from believer.deploy.engine import Engine
+from believer.deploy.client.agent import Agent
 from believer.deploy.errors import InvalidRequest, ServingError, unknown_session
-from believer.deploy.runtime import Model
-from believer.deploy.sessions import SessionState, refusal
+from believer.deploy.model import Model
+from believer.deploy.session.engine import Engine
+from believer.deploy.session.state import SessionState
+from believer.deploy.session.step import refusal
 from believer.v1 import agent_pb2 as pb
 
 MAX_LANES = 2**20
@@ -52,7 +53,7 @@ class LocalAgent(Agent):
         self._engine.run([step])
         if step.error:
             raise step.error
-        step.apply()
+        session.apply(step)
         return step.reply
 
     def _close(self, session_id: str) -> None:

@@ -11,8 +11,8 @@ from typing import Any, Unpack
 
 import grpc
 
-from believer.deploy.agent import Agent
-from believer.deploy.connection import (
+from believer.deploy.client.agent import Agent
+from believer.deploy.client.connection import (
     CLOSE_SECONDS,
     FAILURES,
     STEPS_METHOD,
@@ -22,9 +22,9 @@ from believer.deploy.connection import (
     choose_model,
     parse_reply,
 )
+from believer.deploy.client.watchdog import Watchdog
 from believer.deploy.files import read_spec
 from believer.deploy.stream import Stream
-from believer.deploy.watchdog import Watchdog
 from believer.v1 import agent_pb2 as pb
 from believer.v1.agent_pb2_grpc import AgentStub
 

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from believer.deploy.noise import Noise, lane_keys, mix
+from believer.deploy.model.noise import Noise, lane_keys, mix
 
 
 def draws(seed, lanes, step, size=6):

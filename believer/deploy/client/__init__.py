@@ -1,0 +1,1 @@
+"""What a caller holds: an agent and its sessions, in this process or on a server."""
