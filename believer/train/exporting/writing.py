@@ -15,6 +15,7 @@ from believer.files import write_atomically
 from believer.spec import METADATA_KEY, Interface, ModelSpec, Score
 from believer.train.agent.network import AgentNetwork
 from believer.train.data.experience import Experience
+from believer.train.exporting.folding import fold
 from believer.train.exporting.graphs import ExportError, Runner, Wiring
 from believer.train.run.folder import Run, Which
 from believer.train.run.process import threads
@@ -50,7 +51,7 @@ def export(
 
 def compile_agent(agent: AgentNetwork, episodes: Experience, score: Score | None) -> bytes:
     wiring = Wiring(agent)
-    graph = wiring.trace("whole", episodes)
+    graph = fold(wiring.trace("whole", episodes))
     onnx.helper.set_model_props(graph, {METADATA_KEY: _spec(agent, score).model_dump_json()})
     content = graph.SerializeToString()
     try:

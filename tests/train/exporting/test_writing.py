@@ -73,9 +73,9 @@ def test_torch_onnx_and_grpc_agree_across_resets_and_interleaved_sessions(run, e
 
 def test_a_graph_that_disagrees_is_not_written(run, exported, tmp_path, monkeypatch):
     graph = onnx.load(exported)
-    weights = next(item for item in graph.graph.initializer if list(item.dims) == [16, 48])
-    changed = onnx.numpy_helper.to_array(weights) * np.float32(1.05)
-    weights.CopyFrom(onnx.numpy_helper.from_array(changed, weights.name))
+    for weights in (item for item in graph.graph.initializer if list(item.dims) == [16, 16]):
+        changed = onnx.numpy_helper.to_array(weights) * np.float32(1.05)
+        weights.CopyFrom(onnx.numpy_helper.from_array(changed, weights.name))
     monkeypatch.setattr(Wiring, "trace", lambda *_: graph)
     with pytest.raises(BelieverError, match="disagrees with torch"):
         export(run, tmp_path / "model.onnx")
