@@ -21,7 +21,7 @@ from believer.envs.discovery.spaces import describe, interchangeable
 from believer.envs.episodes import Outcomes, play
 from believer.errors import BelieverError
 from believer.files import write_atomically
-from believer.spec import Field, Interface, ModelSpec, Score, nest
+from believer.spec import Field, Interface, ModelSpec, Score, nest, without_folders
 
 Target = str | os.PathLike[str] | Agent
 
@@ -143,7 +143,7 @@ def _choose_task(
                 f"the model was trained on {spec.task!r}, and a model is never allowed to import "
                 "code; if you trust that task, name it with --task"
             )
-    elif (short_name(task) or task) != (short_name(spec.task) or spec.task):
+    elif (short_name(task) or without_folders(task)) != (short_name(spec.task) or spec.task):
         return task, env_args
     for key, value in spec.env_args.items():
         if key not in env_args and not _only_numbers(value):

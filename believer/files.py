@@ -1,11 +1,15 @@
 """Writing a file so that a crash or a full disk leaves the earlier one whole."""
 
+import glob
 import os
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from believer.errors import BelieverError
+
+ABANDONED_SECONDS = 60  # A partial file that has lain this long has lost its writer.
 
 
 @contextmanager
@@ -29,6 +33,10 @@ def write_atomically(path: Path, content: bytes) -> None:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+    for other in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
+        with suppress(OSError):
+            if time.time() - other.stat().st_mtime > ABANDONED_SECONDS:
+                other.unlink()
 
 
 def append(path: Path, content: bytes) -> None:

@@ -18,10 +18,11 @@ likely one. The remaining columns, if any, sample the belief.
 
 import math
 from collections.abc import Iterable
+from pathlib import PureWindowsPath
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 FORMAT_VERSION = 1
 METADATA_KEY = "believer"  # The ONNX metadata entry that holds a ModelSpec as JSON.
@@ -116,6 +117,25 @@ class ModelSpec(Interface):
     env_args: dict[str, Any] = {}
     config: dict[str, Any] = {}
     score: Score | None = None
+
+    @field_validator("task", "env_args", "config", mode="before")
+    @classmethod
+    def _names_no_folder(cls, value: Any) -> Any:
+        """A model travels, and a server shows this to its clients."""
+        return without_folders(value)
+
+
+def without_folders(value: Any) -> Any:
+    """`value` with each absolute path in it, and each `file.py:callable`, cut to its last part."""
+    if isinstance(value, dict):
+        return {key: without_folders(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [without_folders(inner) for inner in value]
+    if not isinstance(value, str):
+        return value
+    path = PureWindowsPath(value)  # Which knows both kinds of slash.
+    name = path.name if path.root or ".py:" in value else value
+    return name.encode(errors="replace").decode()
 
 
 def first_problem(error: ValidationError) -> str:

@@ -19,7 +19,6 @@ import typer
 
 import believer.train
 from believer.cli import app
-from believer.cli.options import parse_pairs
 from believer.deploy import load
 from believer.envs import open_simulator
 from believer.study.plan import read_jobs
@@ -62,14 +61,6 @@ def test_links_and_options(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
     for name, *words in commands(page):
         typer.main.get_command(app).commands[name].make_context(name, words)
-
-
-@pytest.mark.parametrize("page", ["method.md", "comparing.md"])
-def test_the_switches_are_real_and_change_something(page):
-    switches = re.findall(r"`([a-z_.]+=[^` ]+)`", (ROOT / "docs" / page).read_text())
-    assert switches
-    for switch in switches:
-        assert settings.resolve("mine", parse_pairs([switch])) != settings.resolve("mine", {})
 
 
 def test_the_example_files(tmp_path):

@@ -27,7 +27,7 @@ def report(runs: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str]) 
         raise BelieverError(f"a report compares 1 to {MAX_RUNS} runs, not {len(paths)}")
     # The page is for passing on, so it names no more of a path than tells the runs apart.
     shared = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path in paths])
-    opened = {os.path.relpath(path, shared): Run.open(path) for path in paths}
+    opened = {_legible(os.path.relpath(path, shared)): Run.open(path) for path in paths}
     rows = {name: run.metrics() for name, run in opened.items()}
     pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
     with threads(1):
@@ -36,8 +36,12 @@ def report(runs: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str]) 
             curves=charts.learning_curves(rows),
             losses={phase: charts.losses(rows, phase) for phase in PHASES},
         )
-    write_atomically(out, page.encode())
+    write_atomically(out, page.encode(errors="replace"))
     return out
+
+
+def _legible(name: str) -> str:
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def _about(name: str, run: Run, rows: charts.Rows) -> dict[str, Any]:
@@ -51,7 +55,7 @@ def _about(name: str, run: Run, rows: charts.Rows) -> dict[str, Any]:
     about |= {
         "finished": finished,
         "held_out": held_out is not None,
-        "score": best.header.scores.training,
+        "score": best.header.scores.reported,
         "episode": beliefs.episode(networks, episodes, plane),
     }
     if plane:

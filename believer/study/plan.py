@@ -11,6 +11,7 @@ from pydantic import Field, JsonValue, ValidationError
 
 from believer.errors import BelieverError
 from believer.spec import first_problem
+from believer.study.sources import digest
 from believer.train.config import settings
 from believer.train.config.schema import Config, Section
 from believer.train.methods import MethodName
@@ -46,10 +47,11 @@ class Job(Section):
     config: Config
     automatic: tuple[str, ...]  # The settings that the run chooses for itself.
     episodes: int
+    sources: str  # A digest of the files that it depends on.
 
     @property
     def name(self) -> str:
-        """A folder's name, which changes with the settings so that no stale result is reused."""
+        """A folder's name. It changes with the settings and files, so no stale run is reused."""
         words = re.sub(r"[^\w.]+", "-", f"{self.task} {self.method}")[:80]
         digest = hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:8]
         return f"{words}-{self.config.seed}-{digest}".lstrip(".")
@@ -85,11 +87,13 @@ class Plan(Section):
             # The runs share the cores between them, so each keeps to one.
             alone: dict[str, Any] = {"threads": 1, "workers": 0}
             layers = [alone, self.settings, self.method_settings.get(method, {}), task.settings]
+            files = ""
             for seed in range(count):
                 chosen = settings.gather(
                     None, *layers, variant.settings, {"method": method, "seed": seed}
                 )
                 config = settings.resolve(task.task, chosen)
+                files = files or digest(config)
                 jobs.append(
                     Job(
                         task=label,
@@ -97,6 +101,7 @@ class Plan(Section):
                         config=config,
                         automatic=settings.left_open(config, chosen),
                         episodes=self.episodes,
+                        sources=files,
                     )
                 )
         if not jobs:

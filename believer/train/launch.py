@@ -1,5 +1,6 @@
 """`train`: from what the user asked for to a finished run folder."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -7,7 +8,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import filelock
 import torch
 
 from believer.envs import open_simulator
@@ -27,7 +27,8 @@ from believer.train.objectives import OBJECTIVES, Pretrained
 from believer.train.play.lanes import Lanes
 from believer.train.run.folder import Run
 from believer.train.run.monitor import Monitor
-from believer.train.run.process import choose_device, stop_on_signals, torch_settings
+from believer.train.run.process import choose_device, torch_settings
+from believer.train.run.stopping import stop_on_signals
 
 PathLike = str | os.PathLike[str]
 
@@ -65,25 +66,25 @@ def train(
         resolved = settings.resolve(name, chosen, earlier)
     device = choose_device(resolved.device)
 
-    with ExitStack() as stack:
-        simulator = stack.enter_context(_open(task, resolved))
-        stack.enter_context(torch_settings(resolved, simulator.interface))
-        monitor = stack.enter_context(Monitor(quiet))
-        monitor.introduce(simulator)
-        # Whatever can be refused is refused before there is a folder to clean up.
-        head_start = _head_start(resolved, simulator, monitor, resumed=resume and run.has("last"))
-        if resume:
-            run = Run(out, resolved, run.automatic)
-        else:
-            run = Run.create(out, resolved, settings.left_open(resolved, chosen))
-        try:
-            stack.enter_context(filelock.FileLock(out / ".lock", blocking=False))
-        except filelock.Timeout:
-            raise BelieverError(f"another process is training in {out}") from None
-        stop = stack.enter_context(stop_on_signals())
-        trainer = Trainer(run, simulator, head_start, device, monitor, stop, started)
-        run.save_config()
-        trainer.train()
+    with stop_on_signals() as stop, ExitStack() as stack:
+        stop.deadline = started + 60 * (resolved.minutes or math.inf)
+        with stop.saving():
+            with stop.waiting():
+                simulator = _open(task, resolved)
+            stack.callback(stop.waiting()(simulator.close))
+            stack.enter_context(torch_settings(resolved, simulator.interface))
+            monitor = stack.enter_context(Monitor(quiet))
+            monitor.introduce(simulator)
+            # Whatever can be refused is refused before there is a folder to clean up.
+            head_start = _head_start(resolved, simulator, monitor, resume and run.has("last"))
+            stop.check()
+            automatic = run.automatic if resume else settings.left_open(resolved, chosen)
+            run = Run(out, resolved, automatic)
+            stack.enter_context(run.claimed(new=not resume))
+            trainer = Trainer(run, simulator, head_start, device, monitor, stop, started)
+            run.save_config()
+            stop.rescue = trainer.rescue
+            trainer.train()
     return run
 
 
@@ -107,7 +108,8 @@ def _head_start(config: Config, simulator: Simulator, monitor: Monitor, resumed:
     _refuse_images(config, objectives, simulator)
     head_start = HeadStart()
     if config.init and not resumed:
-        head_start.networks = Run.open(Path(config.init)).load("best").build(config, simulator)
+        best = Run.open(Path(config.init)).load("best")
+        head_start = HeadStart(best.build(config, simulator), best.header.repairs)
     if config.data:
         if not any(issubclass(OBJECTIVES[name], Pretrained) for name in objectives):
             raise BelieverError(f"--data is for pretraining, and {config.method} has none")

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
-from believer.envs.simulator import Simulator, SimulatorError
+from believer.envs.simulator import Simulator
+from believer.spec import Score
 from believer.train.data.episodes import Episodes
 from believer.train.data.experience import Experience
 from believer.train.data.replay import Replay, Sources
@@ -24,9 +25,9 @@ from believer.train.run.budget import Budget, Phase
 from believer.train.run.folder import Run
 from believer.train.run.keeper import Keeper
 from believer.train.run.monitor import Monitor
-from believer.train.run.process import Interrupted, Stop
 from believer.train.run.repairs import Repairs
 from believer.train.run.scores import Scores
+from believer.train.run.stopping import Stop
 
 CHECKPOINT_SECONDS = 20
 CHECK_EVERY, CHECK_UNTIL = 0.1, 0.45  # Later, too little would be left to use a repair.
@@ -35,9 +36,10 @@ LOGGED_SHARE = 0.9  # Of pretraining's updates, where there is a dataset.
 
 @dataclass
 class HeadStart:
-    """An earlier run's networks, and logged episodes."""
+    """An earlier run's networks and what it had to repair in them, and logged episodes."""
 
     networks: Networks | None = None
+    repairs: Repairs = field(default_factory=Repairs)
     logged: Experience | None = None
 
 
@@ -75,18 +77,18 @@ class Trainer:
             self._save()  # Before the new budget is, or a failure would leave it looking spent.
 
     def train(self) -> None:
-        try:
-            if self.counters.phase != "policy":
-                self._play_at_random()
-            while self.counters.phase != "done":
-                if objective := self.pretrained.get(self.counters.phase):
-                    self._pretrain(objective)
-                elif self._improve_policy():
-                    self._finish()
-        except (SimulatorError, Interrupted) as error:
-            self._save()
-            advice = f"Progress is saved in {self.run.path}; go on with --resume."
-            raise type(error)(f"{error}\n{advice}") from error
+        if self.counters.phase != "policy":
+            self._play_at_random()
+        while self.counters.phase != "done":
+            if objective := self.pretrained.get(self.counters.phase):
+                self._pretrain(objective)
+            elif self._improve_policy():
+                self._finish()
+
+    def rescue(self) -> str:
+        """Save a run that has been stopped, and say how to go on with it."""
+        self._save()
+        return f"Progress is saved in {self.run.path}; go on with --resume."
 
     def _play_at_random(self) -> None:
         """Gather what pretraining learns from, and make networks that suit it."""
@@ -98,7 +100,7 @@ class Trainer:
             self.run.save_episodes("episodes", Episodes(whole_episodes(play)))
             self.budget.expect_episodes(play.longest_episode())
             if self.head_start.networks:
-                self._take_on(self.head_start.networks, Repairs(), Scores())
+                self._take_on(self.head_start.networks, self.head_start.repairs, Scores())
                 self.budget.begin("policy")
             else:
                 self._make_networks(play)
@@ -135,7 +137,7 @@ class Trainer:
         self.random_play.delete()
         self.keeper.open_window()
         given = (self.networks, self.generator, self._seed(), self.counters.episode_steps)
-        with open_collector(self.simulator, *given) as collector:
+        with open_collector(self.simulator, self.stop, *given) as collector:
             checked = progress = self.budget.policy_progress()
             ordered = self._order(collector, update_seconds := 0.0)
             while ordered:
@@ -193,21 +195,31 @@ class Trainer:
         return False
 
     def _finish(self) -> None:
-        """Play fresh episodes with the best checkpoint, for the diagnostics and the report."""
-
-        def goes_on() -> bool:
-            self.budget.spend(self.simulator.lanes)
-            self.stop.check()
-            return self.budget.elapsed() < self.budget.last_second
-
-        self.keeper.judge()
-        left = (self.budget.frames - self.counters.frames) / self.simulator.lanes
-        if steps := int(min(self.budget.held_out_steps(), left)):
-            best = self.run.load("best").build(self.run.config).to(self.device)
-            player = Player(self._lanes(), best, self.generator)
-            self.run.save_episodes("held-out", play_held_out(player, steps, goes_on))
+        """Choose the best weights on fresh episodes, and then score them on others."""
+        trial, _ = self._hold_out(self.networks, self.budget.trial_steps(), 0.5)
+        chosen = self.keeper.choose(trial)
+        networks = chosen.build(self.run.config).to(self.device)
+        earned, episodes = self._hold_out(networks, self.budget.steps_left(), 1)
+        if episodes:
+            self.run.save_episodes("held-out", episodes)
+        self.keeper.crown(chosen, earned)
         self.budget.finish()
         self._save()
+
+    def _hold_out(
+        self, networks: Networks, steps: int, time_share: float
+    ) -> tuple[Score | None, Episodes | None]:
+        budget, began = self.budget, self.budget.elapsed()
+        until = began + time_share * (budget.last_second - began)
+
+        def goes_on() -> bool:
+            budget.spend(self.simulator.lanes)
+            self.stop.check()
+            return budget.elapsed() < until
+
+        if not steps:
+            return None, None
+        return play_held_out(Player(self._lanes(), networks, self.generator), steps, goes_on)
 
     def _take_on(self, networks: Networks, repairs: Repairs, scores: Scores) -> None:
         self.networks, self.has_networks = networks.to(self.device), True
@@ -226,7 +238,7 @@ class Trainer:
         return int(self.seeds.integers(2**31))
 
     def _lanes(self) -> Lanes:
-        return Lanes(self.simulator, self._seed(), self.run.config.clock, self.device)
+        return Lanes(self.simulator, self._seed(), self.run.config.clock, self.device, self.stop)
 
     def _report(self, progress: float, metrics: Metrics) -> None:
         self.monitor.report(self.run, self.counters, progress, metrics)

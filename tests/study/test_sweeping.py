@@ -85,3 +85,21 @@ def test_a_bad_plan_is_refused_before_anything_runs(tmp_path, line, message):
     with pytest.raises(BelieverError, match=message):
         sweep(tmp_path / "plan.toml", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("task", ["env.py:make", "env:make"])
+def test_an_edit_to_what_a_run_depends_on_gives_it_a_new_name(task, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    files = {"env.py": "from rules.pay import wage", "rules/pay.py": "wage = 1", "map.txt": "#"}
+    Path("rules").mkdir()
+    for name, text in (files | {"notes.py": ""}).items():
+        Path(name).write_text(text)
+    Path("plan.toml").write_text(
+        f'tasks = [{{ task = "{task}", settings.env_args.map = "map.txt" }}]'
+    )
+    names = [read_jobs(Path("plan.toml"))[0].name]
+    for name in [*files, "notes.py"]:
+        Path(name).write_text(Path(name).read_text() + "\n# edited")
+        names.append(read_jobs(Path("plan.toml"))[0].name)
+    assert len(set(names)) == 4
+    assert names[-1] == names[-2]

@@ -1,5 +1,6 @@
 """The pipeline really learns, and for the right reasons."""
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -11,8 +12,7 @@ from believer.envs.episodes import play
 from believer.evaluate import evaluate
 from believer.train import export, train
 from believer.train.agent.belief import CodeBelief
-from tests.envs.toys import Sampler
-from tests.train.toys import Recall, quickly
+from tests.train.toys import Endless, Recall, quickly
 
 
 def torch_return(run, task=Recall, shuffle=False):
@@ -141,13 +141,9 @@ def test_episodes_of_one_step(tmp_path):
     assert torch_return(quickly(OneStep, tmp_path), OneStep) > 0.97
 
 
-def test_an_environment_that_never_ends(tmp_path):
-    def endless():
-        return Sampler(spaces.Discrete(2), state_space=spaces.Discrete(2))
-
-    run = quickly(endless, tmp_path, frames=4000, belief={"replay": 512})
-    assert run.load("best").header.scores.training is None
-    assert run.metrics()[-1]["reward"] == 1
+def test_an_environment_that_never_ends_is_learned_without_the_oracle(tmp_path):
+    run = quickly(Endless, tmp_path, belief={"replay": 2048})
+    assert torch_return(run, lambda: gymnasium.wrappers.TimeLimit(Endless(), 100)) > 48
 
 
 @pytest.mark.parametrize("task", ["sphinx", "escape-room"])

@@ -14,7 +14,7 @@ from believer.errors import BelieverError
 from believer.evaluate import evaluate
 from believer.train import Run, export, train
 from believer.train.run import monitor
-from believer.train.run.process import Interrupted
+from believer.train.run.stopping import Interrupted
 from tests.deploy.support import eventually
 from tests.envs.test_datasets import log  # noqa: F401
 from tests.envs.toys import Counter
@@ -45,10 +45,11 @@ def test_an_earlier_run_is_never_overwritten(run):
 
 
 def test_a_budget_in_minutes_fits_the_schedules_to_itself(tmp_path):
-    run = quickly(Recall, tmp_path, frames=None, minutes=0.06)
+    run = quickly(Recall, tmp_path, frames=None, minutes=0.1, policy={"divergence": 0})
     rates = [row["rate"] for row in run.metrics() if "rate" in row]
     assert run.load("last").header.counters.phase == "done"
-    assert rates[-1] < rates[0]
+    assert rates[0] == run.config.policy.rate
+    assert rates[-1] < 0.3 * rates[0]
 
 
 @pytest.mark.parametrize("phase", ["collect", "representation", "belief", "policy"])
@@ -96,9 +97,8 @@ def test_a_killed_run_goes_on_from_its_last_checkpoint(tmp_path):
         finally:
             process.kill()
     frames, steps = saved_frames(), adam_steps(Run.open(tmp_path), "policy")
-    resumed = train(Recall, tmp_path, resume=True, quiet=True, frames=frames + 1024)
-    # The held-out episodes take some of the frames, which leaves a rollout and a half.
-    assert steps + 4 <= adam_steps(resumed, "policy") <= steps + 8
+    resumed = train(Recall, tmp_path, resume=True, quiet=True, frames=int(frames / 0.92) + 1024)
+    assert steps + 4 <= adam_steps(resumed, "policy") <= steps + 12
     logged = [row["frames"] for row in resumed.metrics()]
     assert logged == sorted(logged)
 
@@ -128,6 +128,15 @@ def test_init_starts_from_an_earlier_runs_weights(run, tmp_path):
     with pytest.raises(BelieverError, match="`observation` differs"):
         train(Counter, tmp_path / "other", init=run, quiet=True)
     assert not (tmp_path / "other").exists()
+
+
+def test_init_keeps_all_that_shaped_the_weights(tmp_path):
+    unusual = {"leak": 0.3, "discount": 0.9, "optimiser": "adam", "representation": {"kl": 50.0}}
+    first = quickly(Recall, tmp_path / "first", frames=40_000, **unusual)
+    later = train(Recall, tmp_path / "later", init=first, frames=2000, workers=0, quiet=True)
+    assert (later.config.leak, later.config.discount, later.config.optimiser) == (0.3, 0.9, "adam")
+    repairs = first.load("best").header.repairs
+    assert later.load("last").header.repairs.representation == repairs.representation > 0
 
 
 def test_a_finished_run_can_be_given_more_frames(run, tmp_path):

@@ -4,20 +4,14 @@ import gymnasium
 import pytest
 import torch
 
-from believer.envs import open_simulator
 from believer.errors import BelieverError
 from believer.evaluate import evaluate
 from believer.train import export
-from believer.train.agent.actions import make_actions
 from believer.train.agent.memory.history import FrameStack
-from believer.train.config import settings
 from believer.train.config.schema import BeliefConfig
-from believer.train.data.experience import Experience
 from believer.train.methods import METHODS
-from believer.train.networks.bundle import Networks
-from believer.train.play.lanes import Lanes
 from believer.train.play.player import Player
-from tests.train.toys import MAZE, Recall, quickly
+from tests.train.toys import MAZE, Recall, quickly, untrained
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -50,13 +44,9 @@ def test_a_frame_stack_forgets_what_has_left_it():
     ],
 )
 def test_what_the_actor_and_the_critic_can_see(method, actor, critic):
-    torch.manual_seed(0)
-    config, generator = settings.resolve("mine", {"method": method}), torch.Generator()
-    simulator = open_simulator(Recall, 8, workers=0)
-    lanes = Lanes(simulator, 0, False, torch.device("cpu"))
-    actions = make_actions(simulator.interface.action, one_hot=True)
-    play = Experience.stack([lanes.step_at_random(actions, generator) for _ in range(9)])
-    model = Networks.fitted_to(simulator, config, play.flatten(), ())
+    shared, first_player = untrained(method=method)
+    model, lanes, generator = shared.networks, first_player.lanes, shared.generator
+    lanes.first[:] = False
     model.critic.std.fill_(1)
 
     def outputs(changed):

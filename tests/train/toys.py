@@ -2,9 +2,21 @@
 
 import gymnasium
 import numpy as np
+import torch
 from gymnasium import spaces
 
+from believer.envs import open_simulator
 from believer.train import train
+from believer.train.agent.actions import make_actions
+from believer.train.config import settings
+from believer.train.data.experience import Experience
+from believer.train.data.replay import Sources
+from believer.train.networks.bundle import Networks
+from believer.train.objectives import Shared
+from believer.train.play.lanes import Lanes
+from believer.train.play.player import Player
+from believer.train.run.budget import Counters
+from believer.train.run.repairs import Repairs
 
 QUICK = {
     "device": "cpu",  # A GPU draws other random numbers. test_cuda.py covers it.
@@ -44,3 +56,52 @@ class Recall(gymnasium.Env):
 
     def info(self):
         return {"state": np.array([(self.cue + self.lie) % 3, self.time])}
+
+
+class Endless(gymnasium.Env):
+    """Shows a cue at every other step, and pays 1 for naming it at the next. It never ends."""
+
+    observation_space = spaces.Discrete(3)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.asking = True
+        return self.step(0)[0], {"state": self.cue}
+
+    def step(self, action):
+        reward = float(self.asking and action == getattr(self, "cue", None))
+        self.asking = not self.asking
+        if not self.asking:
+            self.cue = int(self.np_random.integers(2))
+        return 2 if self.asking else self.cue, reward, False, False, {"state": self.cue}
+
+
+def untrained(task=Recall, lanes=8, **chosen):
+    """New networks that suit a task, and what their objectives share, with its random play."""
+    torch.manual_seed(0)
+    config = settings.resolve("mine", settings.gather(None, QUICK, chosen))
+    simulator, generator = open_simulator(task, lanes, workers=0), torch.Generator()
+    played = Lanes(simulator, 0, False, torch.device("cpu"))
+    actions = make_actions(simulator.interface.action)
+    play = Experience.stack([played.step_at_random(actions, generator) for _ in range(40)])
+    networks = Networks.fitted_to(simulator, config, play.flatten(), ())
+    shared = Shared(networks, generator, Sources(4096, None), Counters(), Repairs())
+    shared.sources.store(play)
+    return shared, Player(played, networks, generator)
+
+
+def rollout_of(player, steps=16, version=0, oracle_share=0):
+    for _ in range(steps):
+        player.step(oracle_share)
+    return player.take_rollout(version)
+
+
+def frames_of(reward, first=None, **columns):
+    """Experience [T, B] with these rewards, whose observation and state are their own place."""
+    reward = torch.tensor(reward, dtype=torch.float32)
+    place, no = torch.arange(reward.numel()).reshape(reward.shape), torch.zeros_like(reward).bool()
+    given = {name: torch.tensor(column).bool() for name, column in columns.items()}
+    flags = {"terminated": no, "truncated": no, "counted": ~no, "oracle": no} | given
+    begins = no if first is None else torch.tensor(first).bool()
+    return Experience([place], [place], None, begins, place, place, reward, **flags)

@@ -34,9 +34,10 @@ class SequentialVAE(nn.Module):
         action: Tensor,
         reward: Tensor,
         first: Tensor,
+        counted: Tensor,
         generator: torch.Generator,
     ) -> dict[str, Tensor]:
-        """Every argument is [T, B, ...]. Each loss is a mean over frames."""
+        """Every argument is [T, B, ...]. Each loss is a mean, of zero where not `counted`."""
         encoded = self.posterior(context)
         latent, opening_kl = losses.bottleneck(encoded, generator)
         prior, next_features, next_reward = self.predict(torch.cat([latent, action], 2)).split(
@@ -44,11 +45,10 @@ class SequentialVAE(nn.Module):
         )
         (mean, std), (prior_mean, prior_std) = map(losses.gaussian, (encoded[1:], prior[:-1]))
         kl = losses.gaussian_kl((mean - prior_mean) / prior_std, std / prior_std)
+        missed = (next_features[:-1] - features[1:]).square().sum(2)
         return {
-            "kl": torch.where(first[1:], opening_kl[1:], kl).mean(),
-            "observation": (self.rebuild(latent) - features).square().sum(2).mean(),
-            "next_observation": (
-                (next_features[:-1] - features[1:]).square().sum(2) * ~first[1:]
-            ).mean(),
-            "reward": (next_reward[..., 0] - reward / self.reward_std).square().mean(),
+            "kl": (torch.where(first[1:], opening_kl[1:], kl) * counted[1:]).mean(),
+            "observation": ((self.rebuild(latent) - features).square().sum(2) * counted).mean(),
+            "next_observation": (missed * (counted & ~first)[1:]).mean(),
+            "reward": ((next_reward[..., 0] - reward / self.reward_std).square() * counted).mean(),
         }

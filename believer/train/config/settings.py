@@ -17,7 +17,8 @@ from believer.train.config.schema import Config
 
 BUDGET = ("frames", "minutes")
 HARDWARE = ("device", "threads", "workers", "overlap")
-NETWORKS = {"preset", "method", "encoder", "clock", "inputs", "representation", "belief", "policy"}
+# What --init does not take over: the rest all shaped the weights, or what they are trained for.
+OF_ONE_RUN = {"task", "env_args", "state", "seed", "data", "init", "lanes", *BUDGET, *HARDWARE}
 FRAMES_WITH_A_HEAD_START = 4096
 MAX_FILE_BYTES = 1 << 20
 
@@ -34,8 +35,8 @@ def gather(file: Path | None, *layers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def resolve(task: str, chosen: Mapping[str, Any], earlier: Config | None = None) -> Config:
-    """A new run's config. Starting from an `earlier` run means taking over its networks."""
-    inherited = flatten(earlier.model_dump(include=NETWORKS)) if earlier else {}
+    """A new run's config. Starting from an `earlier` run means taking over its settings."""
+    inherited = flatten(earlier.model_dump(exclude=OF_ONE_RUN)) if earlier else {}
     defaults = _preset((inherited | dict(chosen)).get("preset", "fast"), task) | inherited
     defaults.pop("automatic", None)
     if chosen.get("data") or earlier:

@@ -17,22 +17,25 @@ class Experience(Record):
     reward: Tensor
     terminated: Tensor
     truncated: Tensor
-    counted: Tensor  # False where the environment ignored the action.
+    counted: Tensor  # False where the environment spent the step on a reset, and showed nothing.
     oracle: Tensor  # The policy was told the truth here, so its actions give the state away.
 
     @property
     def ended(self) -> Tensor:
         return self.terminated | self.truncated
 
+    @property
+    def instructive(self) -> Tensor:
+        """The frames that a belief may learn from. No deployed agent has an oracle."""
+        return self.counted & ~self.oracle
+
+    def real_frames(self) -> "Experience":
+        """The frames [N] of [T, B] that count, or all of them if too few do to measure."""
+        frames = self.flatten()
+        rows = frames.counted.nonzero()[:, 0]
+        return frames.select(rows) if 1 < len(rows) < len(frames.first) else frames
+
     def longest_episode(self) -> int:
         lanes, times = self.first.T.nonzero().T
         lengths = times.diff()[lanes.diff() == 0]
         return int(lengths.max()) if len(lengths) else 0
-
-    def returns(self) -> list[float]:
-        """Of as many whole episodes from each lane as every lane has, so that none is favoured."""
-        ended = self.ended
-        episode = ended.cumsum(0) - ended.long()
-        totals = self.reward.new_zeros(len(episode), episode.shape[1])
-        totals.scatter_add_(0, episode, self.reward)
-        return totals[: ended.sum(0).min()].flatten().tolist()

@@ -33,7 +33,7 @@ def read_logged(dataset: str, simulator: Simulator, state: str | None) -> tuple[
             reward=to_tensor(np.append(episode.reward, 0).astype(np.float32), cpu),
             terminated=(index == steps - 1) & episode.terminated,
             truncated=(index == steps - 1) & (not episode.terminated),
-            counted=index < steps,
+            counted=index <= steps,
             oracle=index < 0,
         )
         episodes.append(experience.map(lambda tensor: tensor[:, None]))

@@ -78,11 +78,12 @@ class Replay:
             now.action,
             now.reward,
             now.terminated,
-            now.terminated | ~after.first,
+            now.terminated | ~now.truncated,
             after.observation,
             after.state,
         )
-        return batch, now.counted
+        # A logged episode's final frame was seen, but not acted in.
+        return batch, now.counted & (now.ended | ~after.first)
 
     def episode_starts(
         self, count: int, window: int, generator: torch.Generator

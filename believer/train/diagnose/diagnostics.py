@@ -53,15 +53,19 @@ def diagnose(
     belief = belief or beliefs_of(agent, episodes)
     code, shown = networks.representation.code(frames.state), agent.features(frames.observation)
     mean, spread = belief.moments()
-    error, claimed = (mean - code).square().sum(1), spread.square().sum(1)
+    real = frames.counted
+    error, claimed = (mean - code).square().sum(1)[real], spread.square().sum(1)[real]
     # The belief cannot resolve the code more finely than its floor, so neither may a regression.
     floor = agent.config.belief.std_floor
     noise = torch.randn(code.shape, generator=torch.Generator().manual_seed(0))
     hidden = networks.representation.read_hidden(frames.state)
-    fold = (episodes.first.cumsum(0) + torch.arange(lanes)).flatten() % 2 == 0  # By episode.
+    fold = (episodes.first.cumsum(0) + torch.arange(lanes)).flatten()[real] % 2 == 0  # By episode.
     with_code = torch.cat([shown, code + floor * noise], 1)
     slack = MIN_VARIANCE + 0.05 * code.var(0).sum()
     bins = claimed.argsort().tensor_split(CALIBRATION_BINS)
+
+    def residual(inputs: Tensor, targets: Tensor) -> Tensor:
+        return _residual(inputs[real], targets[real], fold)
 
     exact, distance, ratio = held_out.exact, None, None
     rows = held_out.exact_rows() if exact else None
@@ -74,8 +78,8 @@ def diagnose(
         ratio = ((believed - state[rows]).norm() / (exact["mean"] - state[rows]).norm()).item()
     return Diagnostics(
         frames=len(code),
-        code_holds=_gain(_residual(with_code, hidden, fold), _residual(shown, hidden, fold)),
-        history_sharpens=_gain(error.mean(), _residual(shown, code, fold)),
+        code_holds=_gain(residual(with_code, hidden), residual(shown, hidden)),
+        history_sharpens=_gain(error.mean(), residual(shown, code)),
         error_over_spread=((error.mean() + slack) / (claimed.mean() + slack)).sqrt().item(),
         reliability=[
             (claimed[b].mean().sqrt().item(), error[b].mean().sqrt().item()) for b in bins

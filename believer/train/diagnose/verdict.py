@@ -47,7 +47,7 @@ def judge(measured: Diagnostics | None, scores: Scores) -> Verdict:
     for phase, advice in faults:
         if advice:
             return Verdict(findings, phase, advice)
-    partly = "" if measured and scores.training and scores.random else " in what could be measured"
+    partly = "" if measured and scores.reported and scores.random else " in what could be measured"
     return Verdict(findings, None, f"no fault found{partly}.")
 
 
@@ -66,10 +66,11 @@ def _describe(measured: Diagnostics) -> list[str]:
 
 
 def _describe_returns(scores: Scores) -> str:
-    if scores.training is None:
+    if scores.reported is None:
         return "Policy:  too few episodes ended to score it"
-    stderr = round(scores.training.stderr, 9)  # Equal returns leave rounding error.
-    parts = [f"return {scores.training.mean_return:.4g} ± {stderr:.2g} in training"]
+    stderr = round(scores.reported.stderr, 9)  # Equal returns leave rounding error.
+    where = "on fresh episodes" if scores.earned else "in training"
+    parts = [f"return {scores.reported.mean_return:.4g} ± {stderr:.2g} {where}"]
     if scores.random:
         parts.append(f"random play {scores.random.mean_return:.4g}")
     if scores.optimum is not None:
@@ -99,7 +100,7 @@ def _belief_fault(measured: Diagnostics, scores: Scores) -> str | None:
 
 
 def _policy_fault(scores: Scores) -> str | None:
-    score, random, best = scores.training, scores.random, scores.optimum
+    score, random, best = scores.reported, scores.random, scores.optimum
     advice = "Give it a larger budget, or raise policy.entropy or policy.information."
     if score is None or random is None:
         return None

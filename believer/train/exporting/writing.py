@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from pathlib import Path, PurePath
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -40,7 +40,7 @@ def export(
     saved = opened.load(checkpoint)
     agent, episodes = saved.build(opened.config).agent, opened.load_episodes("episodes").experience
     with threads(1):
-        files = {out: compile_agent(agent, episodes, saved.header.scores.training)}
+        files = {out: compile_agent(agent, episodes, saved.header.scores.earned)}
         if split:
             parts = _compile_parts(agent, episodes)
             files |= {out.with_suffix(f".{name}.onnx"): part for name, part in parts.items()}
@@ -88,9 +88,6 @@ def in_a_row(parts: Iterable[bytes]) -> Runner:
 
 
 def _spec(agent: AgentNetwork, score: Score | None) -> ModelSpec:
-    config = agent.config.model_dump(mode="json")
-    for key in ("data", "init", "encoder"):  # A model travels, and says nothing of local folders.
-        config[key] = config[key] and PurePath(config[key]).name
     return ModelSpec(
         **{name: getattr(agent.blueprint, name) for name in Interface.model_fields},
         memory_size=agent.memory_size,
@@ -99,6 +96,6 @@ def _spec(agent: AgentNetwork, score: Score | None) -> ModelSpec:
         code_size=agent.code_size,
         task=agent.config.task,
         env_args=agent.config.env_args,
-        config=config,
+        config=agent.config.model_dump(),
         score=score,
     )

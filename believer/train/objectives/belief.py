@@ -55,12 +55,11 @@ class BeliefObjective(Pretrained):
             with torch.no_grad():
                 code = self.networks.representation.code(batch.state)
             terms = self.vae.losses(context, code, self.generator)
-        # An oracle's actions give the state away, and no deployed agent's do.
-        ordinary = ~batch.oracle
+        ordinary = batch.instructive
         means = estimators.means(terms, ordinary)
         self.optimiser.step(means, {"reconstruction": 1, "kl": 1, "mean": self.settings.mean}, rate)
         # One batch holds few episodes, so its own mean would be a better guess than any prior.
-        centre = code.mean(0)
+        centre = ordinary.float() @ code / ordinary.sum().clamp_min(1)
         self._centre = centre if self._centre is None else self._centre.lerp(centre, 0.05)
         means["code_variance"] = ((code - self._centre).square().sum(1) * ordinary).mean()
         self._errors.append(torch.stack([means["mean"].detach(), means["code_variance"]]))

@@ -53,11 +53,11 @@ class StateCode(Pretrained):
         settings, decay = self.settings, self.shared.decay(progress)
         if not (settings.learn and settings.refit):
             return {}
-        played, terms = rollout.experience.flatten(), {}
+        played, terms = rollout.experience.real_frames(), {}
         self._follow_rewards(played, self.config.inputs.adaptation * decay)
         if self.shared.counters.updates % UNCOVER_EVERY == 0:
             self._uncover(played)
-        updates = settings.refit * len(played.first) / settings.batch
+        updates = settings.refit * rollout.experience.first.numel() / settings.batch
         for replay in self.shared.refits(updates, progress):
             # The code settles before the belief and the policy, which have to follow it.
             terms = self.update(replay, settings.refit_rate * decay**2)

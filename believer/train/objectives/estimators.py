@@ -30,3 +30,11 @@ def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tens
     """PPO's loss (Schulman et al., 2017): −min(ρA, clip(ρ, 1 − ε, 1 + ε) A)."""
     ratio = log_ratio.clamp(max=10).exp()
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+
+
+def correction(today: Tensor, played: Tensor, most: float) -> Tensor:
+    """The weight of an action that older weights chose: min(π_today / π_played, most).
+
+    PPO then clips around today's policy (Hilton et al., 2022). The inputs are log-probabilities.
+    """
+    return (today - played).exp().clamp(max=most)

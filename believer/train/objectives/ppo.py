@@ -55,7 +55,7 @@ class PPO(Objective):
         rows = played.counted.nonzero()[:, 0]
         if len(rows) < 2:
             return {}
-        percepts, samples, old = rollout.percept.flatten(), rollout.sample, rollout.log_probability
+        percepts, samples = rollout.percept.flatten(), rollout.sample
         with torch.no_grad():
             inputs = self._inputs(percepts)
         advantage, returns = (tensor.flatten() for tensor in self.estimate(rollout, inputs))
@@ -63,16 +63,13 @@ class PPO(Objective):
         # Once a task is solved, what is left of the advantages is noise, not to be blown up.
         scale = advantage[rows].std().maximum(config.advantage_floor * self.critic.std)
         advantage = (advantage - advantage[rows].mean()) / (scale + 1e-20)
+        grid = self._grid(rollout, rows)
+        old, advantage = rollout.log_probability[grid], advantage[grid]
         if rollout.version < self.shared.counters.updates - 1:  # That count includes this update.
-            # Clip around today's policy, and weight each action by how much likelier it has become
-            # (Hilton et al., 2022).
-            with torch.no_grad():
-                with self.optimiser.precision:
-                    parameters = self.policy.actor(inputs[: len(samples)])
-                old, _ = self.actions.measure(parameters, played.mask, samples)
-            advantage *= (old - rollout.log_probability).exp().clamp(max=MAX_CORRECTION)
+            today = self._log_probabilities(grid, played, percepts, samples)
+            old, advantage = today, advantage * estimators.correction(today, old, MAX_CORRECTION)
 
-        batches = [batch for _ in range(config.epochs) for batch in self._epoch(rollout, rows)]
+        batches = [batch for _ in range(config.epochs) for batch in self._epoch(grid, len(rows))]
         # An encoder with weights is costly, so its stored output serves for the earlier updates.
         stored_until = len(batches) * (1 - config.encoder_epochs / config.epochs)
         weights = {
@@ -81,9 +78,11 @@ class PPO(Objective):
             "entropy": -entropy,
             "saturation": config.saturation,
         }
-        for number, drawn in enumerate(batches, 1):
+        for number, columns in enumerate(batches, 1):
+            drawn = grid[:, columns]
+            batch = drawn.flatten()
             with self.optimiser.precision:
-                batch, percept = self._recall(drawn, played, percepts)
+                percept = self._recall(drawn, played, percepts)
                 if number > stored_until:
                     self._encode_again(percept, played, batch)
                 inputs = self._inputs(percept)
@@ -91,9 +90,10 @@ class PPO(Objective):
                 value = self.critic(inputs, percept.privileged)
             mask = None if played.mask is None else played.mask[batch]
             new, entropies = self.actions.measure(parameters, mask, samples[batch])
-            log_ratio = new - old[batch]
+            log_ratio = new - old[:, columns].flatten()
+            gain = advantage[:, columns].flatten()
             terms = {
-                "surrogate": estimators.clipped_surrogate(log_ratio, advantage[batch], config.clip),
+                "surrogate": estimators.clipped_surrogate(log_ratio, gain, config.clip),
                 "value": (value - returns[batch]).square(),
                 "entropy": entropies,
                 "saturation": self.actions.excess(parameters).square().sum(1),
@@ -106,31 +106,45 @@ class PPO(Objective):
             self.optimiser.rate_factor = min(max(self.optimiser.rate_factor * change, 0.02), 1)
         return {**means, "divergence": divergence, "rate": rate * self.optimiser.rate_factor}
 
-    def _epoch(self, rollout: Rollout, rows: Tensor) -> list[Tensor]:
-        """Minibatches of `rows`: single frames [N], or sequences [T, N] to train a memory on."""
-        count = max(1, round(len(rows) / self.settings.minibatch))
-        if self.agent.returns_train_memory:
-            steps, lanes = rollout.experience.first.shape
-            length = min(self.settings.recurrence, steps)
-            every = torch.arange(steps * lanes, device=rows.device).reshape(steps, lanes)
-            starts = (min(start, steps - length) for start in range(0, steps, length))
-            rows = torch.cat([every[start : start + length] for start in starts], 1)
-        order = torch.randperm(rows.shape[-1], generator=self.generator, device=rows.device)
-        return list(rows[..., order].tensor_split(min(count, len(order)), dim=-1))
+    def _grid(self, rollout: Rollout, rows: Tensor) -> Tensor:
+        """What minibatches are columns of, [L, N]: `rows`, or sequences to train a memory on."""
+        if not self.agent.returns_train_memory:
+            return rows[None]
+        steps, lanes = rollout.experience.first.shape
+        length = min(self.settings.recurrence, steps)
+        every = torch.arange(steps * lanes, device=rows.device).reshape(steps, lanes)
+        starts = (min(start, steps - length) for start in range(0, steps, length))
+        return torch.cat([every[start : start + length] for start in starts], 1)
 
-    def _recall(
-        self, drawn: Tensor, played: Experience, percepts: Percept
-    ) -> tuple[Tensor, Percept]:
-        """A minibatch's rows and percepts. Sequences go through the history model again."""
-        if percepts.memory is None:
-            return drawn, percepts.select(drawn)
-        frames = played.select(drawn.flatten())
-        action, first = self.actions.features(frames.previous_action), played.first[drawn]
-        memory = percepts.memory[drawn[0], :-1]
-        context, _ = self.agent.history(frames.observation, action, first, memory)
+    def _epoch(self, grid: Tensor, frames: int) -> tuple[Tensor, ...]:
+        count = max(1, round(frames / self.settings.minibatch))
+        order = torch.randperm(grid.shape[1], generator=self.generator, device=grid.device)
+        return order.tensor_split(min(count, len(order)))
+
+    @torch.no_grad()
+    def _log_probabilities(
+        self, grid: Tensor, played: Experience, percepts: Percept, samples: Tensor
+    ) -> Tensor:
+        """Of the `samples` at `grid`, as an update would compute them before its first step."""
+        rows = grid.flatten()
+        with self.optimiser.precision:
+            percept = self._recall(grid, played, percepts)
+            if _has_weights(self.policy.encoder):
+                self._encode_again(percept, played, rows)
+                percepts.encoded[rows] = percept.encoded.float()
+            parameters = self.policy.actor(self._inputs(percept))
+        mask = None if played.mask is None else played.mask[rows]
+        return self.actions.measure(parameters, mask, samples[rows])[0].reshape(grid.shape)
+
+    def _recall(self, drawn: Tensor, played: Experience, percepts: Percept) -> Percept:
+        """The percepts at `drawn` [L, N]. Sequences go through the history model again."""
         percept = percepts.select(drawn.flatten())
-        percept.belief = context
-        return drawn.flatten(), percept
+        if percepts.memory is not None:
+            frames = played.select(drawn.flatten())
+            action, first = self.actions.features(frames.previous_action), played.first[drawn]
+            memory = percepts.memory[drawn[0], :-1]
+            percept.belief, _ = self.agent.history(frames.observation, action, first, memory)
+        return percept
 
     def _encode_again(self, percept: Percept, played: Experience, rows: Tensor) -> None:
         if _has_weights(self.policy.encoder):

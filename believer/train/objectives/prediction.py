@@ -41,7 +41,7 @@ class Prediction(Pretrained):
         with self.optimiser.precision:
             batch, context, shape = self.reader.read(replay)
             seen, action = agent.features(batch.observation), agent.actions.features(batch.action)
-            flat = (context, seen, action, batch.reward, batch.first)
+            flat = (context, seen, action, batch.reward, batch.first, batch.counted)
             sequences = [tensor.unflatten(0, shape) for tensor in flat]
             means = self.vae.losses(*sequences, generator=self.generator)  # type: ignore[misc]
         # The state code's weights, so that the two ways to train a memory differ only in target.

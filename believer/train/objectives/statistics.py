@@ -18,7 +18,7 @@ class InputStatistics(Objective):
         inputs, code = self.config.inputs, self.config.representation
         if not (inputs.standardise and inputs.adaptation):
             return {}
-        played, generator = rollout.experience.flatten(), self.generator
+        played, generator = rollout.experience.real_frames(), self.generator
         order = torch.randperm(len(played.first), generator=generator, device=generator.device)
         sample = played.select(order[:ADAPTED])
         rate = inputs.adaptation * self.shared.decay(progress)

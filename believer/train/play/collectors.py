@@ -17,6 +17,7 @@ from believer.train.data.rollout import Rollout
 from believer.train.networks.bundle import Networks
 from believer.train.play.lanes import Lanes
 from believer.train.play.player import Player
+from believer.train.run.stopping import Stop
 
 LEAST_STEPS = 2
 
@@ -63,8 +64,10 @@ class ForkedCollector:
 
     ahead = True
 
-    def __init__(self, networks: Networks, open_player: Callable[[ExitStack], Player]) -> None:
-        own = networks.weights()
+    def __init__(
+        self, networks: Networks, open_player: Callable[[ExitStack], Player], stop: Stop
+    ) -> None:
+        own, self.stop = networks.weights(), stop
         self.weights = [
             torch.from_numpy(shared_array(weight.shape, weight.detach().numpy().dtype))
             for weight in own
@@ -86,13 +89,17 @@ class ForkedCollector:
 
     def order(self, weights: list[Tensor], order: Order) -> None:
         if self.fork.owes_answer:  # That it has started.
-            self.fork.answer()
+            self._answer()
         _copy(weights, self.weights)
         self.fork.ask("play", *order)
 
     def take(self) -> Rollout:
-        arrays = safetensors.numpy.load(self.fork.answer())
+        arrays = safetensors.numpy.load(self._answer())
         return Rollout.from_named({name: torch.from_numpy(a) for name, a in arrays.items()})
+
+    def _answer(self) -> Any:
+        with self.stop.waiting():
+            return self.fork.answer()
 
 
 @torch.no_grad()
@@ -105,6 +112,7 @@ def _copy(weights: list[Tensor], into: list[Tensor]) -> None:
 @contextmanager
 def open_collector(
     simulator: Simulator,
+    stop: Stop,
     networks: Networks,
     generator: torch.Generator,
     seed: int,
@@ -114,7 +122,7 @@ def open_collector(
     config, opener = networks.config, simulator.opener_for_fork()
 
     def player_of(played: Simulator) -> Player:
-        lanes = Lanes(played, seed, config.clock, generator.device)
+        lanes = Lanes(played, seed, config.clock, generator.device, stop)
         lanes.spread_out(episode_steps or played.time_limit or 0, np.random.default_rng([seed, 1]))
         return Player(lanes, networks, generator)
 
@@ -127,7 +135,7 @@ def open_collector(
         seed_global_generators(seed)
         return player_of(stack.enter_context(opener()))
 
-    collector = ForkedCollector(networks, open_in_fork)
+    collector = ForkedCollector(networks, open_in_fork, stop)
     try:
         yield collector
     finally:

@@ -7,32 +7,43 @@ import torch
 from torch import Tensor
 
 from believer.envs.beliefs import DiscreteBelief, ExactBelief, GaussianBelief
+from believer.spec import Score
 from believer.train.data.episodes import Episodes
+from believer.train.data.experience import Experience
 from believer.train.data.records import to_tensor
 from believer.train.play.player import Player
+from believer.train.run.scores import score_of, whole_returns
 
-LANES = 64
+LANES, KEPT_STEPS = 64, 256
 EXACT_LANES = 16  # Exact beliefs are asked for one lane at a time.
 MAX_BYTES = 16 << 20
 MAX_CANDIDATES = 64
 _CPU = torch.device("cpu")
 
 
-def play_held_out(player: Player, steps: int, goes_on: Callable[[], bool]) -> Episodes:
-    """Play up to `steps` steps in lanes that have just been reset."""
+def play_held_out(
+    player: Player, steps: int, goes_on: Callable[[], bool]
+) -> tuple[Score | None, Episodes]:
+    """Play up to `steps` steps in lanes that have just been reset. Their beginning is kept."""
     simulator = player.lanes.simulator
     beliefs: dict[tuple[int, int], ExactBelief | None] = {}
+    pieces: list[Experience] = []
+    outcomes: list[tuple[Tensor, Tensor]] = []
     for step in range(steps):
-        for lane in range(min(EXACT_LANES, simulator.lanes)):
+        for lane in range(min(EXACT_LANES, simulator.lanes) if step < KEPT_STEPS else 0):
             beliefs[step, lane] = simulator.exact_belief(lane)
-        player.step(oracle_share=0)
+        played = player.step_unrecorded()
+        outcomes.append((played.reward, played.ended))
+        if step < KEPT_STEPS:
+            lane_bytes = min(steps, KEPT_STEPS) * played.nbytes // simulator.lanes
+            lanes = int(np.clip(MAX_BYTES // lane_bytes, 2, LANES))
+            pieces.append(played.map(lambda tensor, n=lanes: tensor[:n].to(_CPU, copy=True)))
         if not goes_on():
             break
-    played = player.take_rollout(version=0).experience
-    lane_bytes = played.nbytes // simulator.lanes
-    lanes = int(np.clip(MAX_BYTES // lane_bytes, 2, LANES))
-    kept = {place: belief for place, belief in beliefs.items() if place[1] < lanes}
-    return Episodes(played.map(lambda tensor: tensor[:, :lanes].cpu()), _as_tensors(kept))
+    kept = Experience.stack(pieces)
+    exact = {at: b for at, b in beliefs.items() if at[1] < lanes and kept.counted[at]}
+    rewards, ended = map(torch.stack, zip(*outcomes, strict=True))
+    return score_of(whole_returns(rewards, ended)), Episodes(kept, _as_tensors(exact))
 
 
 def _as_tensors(beliefs: dict[tuple[int, int], ExactBelief | None]) -> dict[str, Tensor]:

@@ -8,15 +8,24 @@ from believer.envs.simulator import Frame, Simulator, StepResult
 from believer.train.agent.actions import Actions
 from believer.train.data.experience import Experience
 from believer.train.data.records import to_tensor
+from believer.train.run.stopping import Stop
 
 
 class Lanes:
     """Holds what each lane is about to act on."""
 
-    def __init__(self, simulator: Simulator, seed: int, clock: bool, device: torch.device) -> None:
+    def __init__(
+        self,
+        simulator: Simulator,
+        seed: int,
+        clock: bool,
+        device: torch.device,
+        stop: Stop | None = None,
+    ) -> None:
         self.simulator, self.clock, self.device = simulator, clock, device
-        self.count = simulator.lanes
-        self.observation, self.state, self.mask = self.read(simulator.reset(seed))
+        self.count, self.waiting = simulator.lanes, (stop or Stop()).waiting
+        with self.waiting():
+            self.observation, self.state, self.mask = self.read(simulator.reset(seed))
         self.first = torch.ones(self.count, dtype=torch.bool, device=device)
         self.previous_action: Tensor | None = None
         self.until_cut = np.zeros(self.count, np.int64)
@@ -39,7 +48,8 @@ class Lanes:
     def step(self, action: Tensor, oracle: Tensor) -> tuple[Experience, StepResult]:
         dtype = self.simulator.interface.action.dtype
         cut = self.until_cut == 1
-        step = self.simulator.step(action.cpu().numpy().astype(dtype), cut)
+        with self.waiting():
+            step = self.simulator.step(action.cpu().numpy().astype(dtype), cut)
         self.until_cut = (self.until_cut - 1) * ~step.first
         # With a clock, running out of time is an ending like any other.
         terminated = step.terminated | (step.truncated & ~cut & self.clock)

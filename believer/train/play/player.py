@@ -31,10 +31,9 @@ class Player:
     def step(self, oracle_share: float) -> None:
         lanes = self.lanes
         if oracle_share or self.any_oracle:
-            # The share only falls, so a lane that has become ordinary stays so.
+            # A lane gets the oracle as an episode starts, and loses it at once: some never end.
             numbers = torch.arange(lanes.count, device=lanes.device)
-            chosen = numbers < int(oracle_share * lanes.count)
-            self.oracle = torch.where(lanes.first, chosen, self.oracle)
+            self.oracle = (lanes.first | self.oracle) & (numbers < int(oracle_share * lanes.count))
             self.any_oracle = bool(self.oracle.any())
         noise = self._noise(lanes.count)
         oracle = self.oracle if self.any_oracle else None
@@ -52,6 +51,12 @@ class Player:
             history = (experience.action[rows], ~rows[rows], self.memory[rows], self.oracle[rows])
             noise = self._noise(len(history[0]))
             self.finals.append(self._perceive(observation, state, noise, *history)[0])
+
+    def step_unrecorded(self) -> Experience:
+        """A step without the oracle, which no rollout will hold."""
+        self.step(oracle_share=0)
+        self.finals.clear()
+        return self.steps.pop()[0]
 
     @torch.no_grad()
     def take_rollout(self, version: int) -> Rollout:

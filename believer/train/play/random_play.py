@@ -82,10 +82,10 @@ class RandomPlay:
 
 def sample_of(experience: Experience, rng: np.random.Generator) -> Experience:
     """Random frames [N], to choose features and sizes from."""
-    frames = experience.first.numel()
-    count = min(SAMPLE_FRAMES, max(2, SAMPLE_BYTES * frames // experience.nbytes))
-    rows = torch.from_numpy(rng.permutation(frames)[:count]).to(experience.first.device)
-    return replace(experience.flatten().select(rows), mask=None)  # A dataset has no masks.
+    real = replace(experience, mask=None).real_frames()  # A dataset has no masks.
+    frames = len(real.first)
+    count = min(SAMPLE_FRAMES, max(2, SAMPLE_BYTES * frames // real.nbytes))
+    return real.select(torch.from_numpy(rng.permutation(frames)[:count]).to(real.first.device))
 
 
 def whole_episodes(play: Experience) -> Experience:

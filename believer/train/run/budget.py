@@ -9,9 +9,10 @@ from believer.train.config.schema import Config
 
 Phase = Literal["collect", "representation", "belief", "policy", "done"]
 # Kept back from the budget, for the held-out episodes, the last checkpoint and the exit.
-CLOSING_SECONDS, CLOSING_SHARE = 4, 0.03
-CLOSING_TIME_SHARES = 0.02, 0.2  # CLOSING_SECONDS is held between these shares of the minutes.
-HELD_OUT_STEPS = 128, 256
+CLOSING_SECONDS, EXIT_SECONDS = 4, 2
+CLOSING_TIME_SHARES = 0.02, 0.2  # The closing seconds are held between these shares of the minutes.
+HELD_OUT_SHARE = 0.04  # Of the frames, at most, for each of the two plays.
+LEAST_HELD_OUT_STEPS = 128
 PRETRAINING_TIME_SHARE = 0.08  # Of a budget in minutes, at most, for each phase.
 
 
@@ -24,7 +25,7 @@ class Counters(BaseModel):
     seconds: float = 0
     phase_began: float = 0  # Seconds.
     policy_began: tuple[int, float] | None = None  # Frames and seconds. A repair leaves it alone.
-    episode_steps: int = 0  # The longest episode of random play.
+    episode_steps: int = 0  # The longest episode so far.
 
 
 class Budget:
@@ -32,12 +33,20 @@ class Budget:
         """`started` is when this process began work, by time.monotonic."""
         self.counters, self.lanes = counters, lanes
         self.frames = config.frames or float("inf")
-        seconds = 60 * (config.minutes or float("inf"))
-        least, most = CLOSING_TIME_SHARES
-        self.seconds = seconds * (1 - min(max(CLOSING_SECONDS / seconds, least), most))
-        self.last_second = (self.seconds + seconds) / 2  # When held-out play must stop.
+        self.all_seconds = seconds = 60 * (config.minutes or float("inf"))
+        self.last_second = max(seconds - EXIT_SECONDS, 0.9 * seconds)  # Held-out play stops here.
         self.pretraining_scale = min(1, self.frames / config.collect.full_budget)
         self._zero = started - counters.seconds
+
+    @property
+    def seconds(self) -> float:
+        """When learning stops."""
+        counters, (least, most) = self.counters, CLOSING_TIME_SHARES
+        frames, began = counters.policy_began or (counters.frames, 0)
+        step = self.lanes * (counters.seconds - began) / max(counters.frames - frames, 1)
+        playing = 2 * self.trial_steps() * step if counters.frames > frames else 0
+        closing = (CLOSING_SECONDS + playing) / self.all_seconds
+        return self.all_seconds * (1 - min(max(closing, least), most))
 
     def elapsed(self) -> float:
         self.counters.seconds = time.monotonic() - self._zero
@@ -82,13 +91,17 @@ class Budget:
         by_time = (self.elapsed() - began_seconds) / max(self.seconds - began_seconds, 1e-9)
         return min(1, max(by_frames, by_time))
 
-    def held_out_steps(self) -> int:
-        least, most = HELD_OUT_STEPS
-        wanted = min(max(self.counters.episode_steps, least), most)
-        return int(min(wanted, CLOSING_SHARE * self.frames / self.lanes))
+    def trial_steps(self) -> int:
+        """Enough for the longest episode, if the frames allow. Two such plays end a run."""
+        wanted = max(self.counters.episode_steps + 1, LEAST_HELD_OUT_STEPS)
+        return int(min(wanted, HELD_OUT_SHARE * self.frames / self.lanes))
+
+    def steps_left(self) -> int:
+        left = (self.frames - self.counters.frames) / self.lanes
+        return int(max(0, min(left, 2 * self.trial_steps())))
 
     def _learning_frames(self) -> float:
-        return self.frames - self.held_out_steps() * self.lanes
+        return self.frames - 2 * self.trial_steps() * self.lanes
 
     def room(self, kept_seconds: float) -> tuple[float, float]:
         """The steps and the seconds that are left to learn from, after keeping some time back."""

@@ -2,10 +2,12 @@
 
 import json
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import filelock
 import safetensors
 import safetensors.torch
 import torch
@@ -22,6 +24,7 @@ from believer.train.run.checkpoints import Checkpoint, Header
 from believer.train.run.process import threads
 
 RUN_FORMAT_VERSION = 2
+LOCK, PARTIAL = ".lock", ".*.partial"
 Which = Literal["best", "last"]
 
 
@@ -40,27 +43,32 @@ class Run:
 
     @staticmethod
     def refuse_taken(path: Path) -> None:
-        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        if path.exists() and not _is_blank(path):
             raise BelieverError(
                 f"{path} already exists; choose another --out, or continue a run with --resume"
             )
 
-    @classmethod
-    def create(cls, path: Path, config: Config, automatic: Sequence[str]) -> Self:
-        cls.refuse_taken(path)
-        path.mkdir(parents=True, exist_ok=True)
-        (claim := path / "metrics.jsonl").touch(exist_ok=False)  # Of two runs, one fails here.
-        run = cls(path, config, automatic)
+    @contextmanager
+    def claimed(self, new: bool) -> Iterator[None]:
+        """Be the folder's only writer, making it first if the run is `new`."""
+        self.path.mkdir(parents=True, exist_ok=True)
         try:
-            run.save_config()
-        except BelieverError:
-            claim.unlink()  # Or the folder could be neither resumed nor used again.
-            raise
-        return run
+            held = filelock.FileLock(self.path / LOCK).acquire(blocking=False)
+        except filelock.Timeout:
+            raise BelieverError(f"another process is training in {self.path}") from None
+        with held:
+            for partial in self.path.glob(PARTIAL):
+                partial.unlink()
+            if new:
+                self.refuse_taken(self.path)
+                self.save_config()
+            yield
 
     @classmethod
     def open(cls, path: Path) -> Self:
         file = path / "run.json"
+        if _is_blank(path):
+            raise BelieverError(f"no run has begun in {path}; begin one, without --resume")
         if not file.is_file():
             raise BelieverError(f"{path} is not a run folder; make one with `believer train`")
         try:
@@ -89,6 +97,8 @@ class Run:
         file = self.path / "metrics.jsonl"
         try:
             return [json.loads(line) for line in file.read_text().split("\n")[:-1]]
+        except FileNotFoundError:
+            return []
         except ValueError as error:
             raise _damaged(file, error) from None
 
@@ -154,14 +164,25 @@ class Run:
 
     def _read(self, name: str) -> tuple[dict[str, Tensor], dict[str, str]]:
         try:
-            with safetensors.safe_open(self._file(name), "pt") as file:
-                names, metadata = file.keys(), file.metadata() or {}
-                tensors = {key: file.get_tensor(key).clone() for key in names}
+            content = self._file(name).read_bytes()  # safetensors opens only UTF-8 paths.
+            tensors = safetensors.torch.load(content)
+            header = content[8 : 8 + int.from_bytes(content[:8], "little")]
+            metadata = json.loads(header).get("__metadata__", {})
         except (safetensors.SafetensorError, OSError) as error:
             raise _damaged(self._file(name), error) from None
         if metadata.get("crc32") != _checksum(tensors):
             raise _damaged(self._file(name), "its checksum does not match")
         return tensors, metadata
+
+
+def _is_blank(path: Path) -> bool:
+    """A folder with nothing in it but what a run leaves when it is killed as it begins."""
+    return path.is_dir() and all(
+        file.name == LOCK
+        or file.match(PARTIAL)
+        or (file.name == "metrics.jsonl" and not file.stat().st_size)
+        for file in path.iterdir()
+    )
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> str:

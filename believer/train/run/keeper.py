@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from believer.spec import Score
 from believer.train.data.experience import Experience
 from believer.train.data.records import under_prefix, with_prefix
 from believer.train.objectives import Objective, Shared
@@ -9,7 +10,7 @@ from believer.train.run.budget import Budget
 from believer.train.run.checkpoints import Checkpoint, Header
 from believer.train.run.folder import Run
 from believer.train.run.monitor import DivergedError
-from believer.train.run.scores import Scoreboard, Scores, holds_up, score_of
+from believer.train.run.scores import Scoreboard, Scores, holds_up, score_of, whole_returns
 
 JUDGE_EVERY = 0.04  # Of the policy phase.
 
@@ -31,7 +32,8 @@ class Keeper:
             optimiser.load(under_prefix(name, last.tensors))
 
     def note_baselines(self, random_play: Experience, optimum: float | None) -> None:
-        self.scores.random, self.scores.optimum = score_of(random_play.returns()), optimum
+        returns = whole_returns(random_play.reward, random_play.ended)
+        self.scores.random, self.scores.optimum = score_of(returns), optimum
 
     def note_belief(self, learned: bool) -> None:
         self.scores.belief_learned = learned
@@ -39,24 +41,40 @@ class Keeper:
     def open_window(self) -> None:
         """Begin to score lanes that have just been reset."""
         self.board, self.judged = Scoreboard(self.budget.lanes), self.budget.policy_progress()
+        self.scores.earned, self.candidate = None, self._checkpoint()
 
     def record(self, played: Experience, progress: float) -> float | None:
-        """Score a rollout, and give the latest mean return."""
+        """Score a rollout, and give the latest mean return.
+
+        Weights become the best once they have opened a window of episodes that held up. The
+        latest weights have not played yet, so they only become the next candidate.
+        """
         self.board.record(played)
         score = self.board.score()
         self.scores.training = score or self.scores.training
-        if self.board.complete and progress >= self.judged + JUDGE_EVERY:
-            self.judged = progress
-            self.judge()
+        self.budget.expect_episodes(max(self.board.longest, self.budget.counters.episode_steps))
+        if score and self.board.complete and progress >= self.judged + JUDGE_EVERY:
+            peak = self.scores.peak
+            if peak is None or score.mean_return > peak.mean_return:
+                self.scores.peak = score
+            if holds_up(score, peak):
+                self.candidate.header.scores = self.scores.model_copy()
+                self.run.save("best", self.candidate)
+            self.judged, self.candidate = progress, self._checkpoint()
             self.board.turn_over()
         return score.mean_return if score else None
 
-    def judge(self) -> None:
-        score, peak = self.scores.training, self.scores.peak
-        if score and (peak is None or score.mean_return > peak.mean_return):
-            self.scores.peak = score
-        if holds_up(score, peak):
-            self.run.save("best", self._checkpoint())
+    def choose(self, trial: Score | None) -> Checkpoint:
+        """The latest weights, if their `trial` on fresh episodes held up, or else the best."""
+        peak = self.scores.peak
+        self.chose_latest = peak is None or (trial is not None and holds_up(trial, peak))
+        return self._checkpoint() if self.chose_latest else self.run.load("best")
+
+    def crown(self, chosen: Checkpoint, earned: Score | None) -> None:
+        """Save the `chosen` weights as the best, with what they have since `earned`."""
+        chosen.header.scores.earned = earned
+        self.scores.earned = earned if self.chose_latest else None
+        self.run.save("best", chosen)
 
     def save(self) -> None:
         checkpoint = self._checkpoint()
@@ -64,8 +82,8 @@ class Keeper:
         for name, optimiser in self.optimisers.items():
             last.tensors |= with_prefix(name, optimiser.state())
         self.run.save("last", last)
-        if self.scores.peak is None:
-            self.run.save("best", checkpoint)
+        if self.scores.peak is None and self.budget.counters.phase != "done":
+            self.run.save("best", checkpoint)  # There is nothing better to export.
 
     def _checkpoint(self) -> Checkpoint:
         networks = self.shared.networks
@@ -78,4 +96,5 @@ class Keeper:
             repairs=self.shared.repairs,
             scores=self.scores,
         )
-        return Checkpoint(header, with_prefix("model", networks.state_dict()))
+        weights = {name: tensor.clone() for name, tensor in networks.state_dict().items()}
+        return Checkpoint(header.model_copy(deep=True), with_prefix("model", weights))

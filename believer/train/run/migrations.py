@@ -45,6 +45,7 @@ def checkpoint_from_1(
         },
         "scores": {
             "training": position["score"],
+            "earned": position["score"],
             "peak": position["peak"],
             "random": position["random_score"],
             "optimum": position["best_return"],

@@ -1,9 +1,7 @@
-"""What training changes in the process: signal handlers, torch's settings and the allocator's."""
+"""What training changes in the process: torch's settings and the allocator's."""
 
 import ctypes
 import platform
-import signal
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -15,36 +13,6 @@ from believer.train.agent.features import has_images
 from believer.train.config.schema import Config
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
-
-
-class Interrupted(BelieverError):
-    """Ctrl-C or SIGTERM stopped the run."""
-
-
-class Stop:
-    """Holds a signal until the run is between updates, where a checkpoint is consistent."""
-
-    def __init__(self) -> None:
-        self.signal: signal.Signals | None = None
-
-    def handle(self, number: int, _: object) -> None:
-        if self.signal == number:
-            raise KeyboardInterrupt  # The same signal again: the simulator may be stuck.
-        self.signal = signal.Signals(number)
-
-    def check(self) -> None:
-        if self.signal:
-            raise Interrupted(f"stopped by {self.signal.name}")
-
-
-@contextmanager
-def stop_on_signals() -> Iterator[Stop]:
-    stop = Stop()
-    with ExitStack() as undo:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                undo.callback(signal.signal, number, signal.signal(number, stop.handle))
-        yield stop
 
 
 def choose_device(name: str) -> torch.device:

@@ -3,7 +3,9 @@
 import math
 
 import numpy as np
+import torch
 from pydantic import BaseModel
+from torch import Tensor
 
 from believer.spec import Score
 from believer.train.data.experience import Experience
@@ -17,9 +19,21 @@ class Scores(BaseModel):
 
     training: Score | None = None  # Of the latest ordinary episodes.
     peak: Score | None = None
+    earned: Score | None = None  # By these very weights, on episodes that chose nothing.
     random: Score | None = None
     optimum: float | None = None  # Where the task knows it.
     belief_learned: bool = False  # In pretraining.
+
+    @property
+    def reported(self) -> Score | None:
+        return self.earned or self.training
+
+
+def whole_returns(reward: Tensor, ended: Tensor) -> list[float]:
+    """Of as many whole episodes from each lane of [T, B] as every lane has, to favour none."""
+    episode = ended.cumsum(0) - ended.long()
+    totals = torch.zeros_like(reward).scatter_add_(0, episode, reward)
+    return totals[: ended.sum(0).min()].flatten().tolist()
 
 
 def score_of(returns: list[float]) -> Score | None:
@@ -30,12 +44,13 @@ def score_of(returns: list[float]) -> Score | None:
 
 
 class Scoreboard:
-    """Windows of episodes. An oracle's never count, nor a lane's first, which may be cut."""
+    """Windows of episodes. None counts that had an oracle, nor a lane's first, which may be cut."""
 
     def __init__(self, lanes: int) -> None:
-        self.running = np.zeros(lanes)
+        self.running, self.steps = np.zeros(lanes), np.zeros(lanes, np.int64)
         self.waiting = np.ones(lanes, dtype=bool)
-        self.begun = np.zeros(lanes, dtype=bool)
+        self.spoiled = np.ones(lanes, dtype=bool)
+        self.longest = 0  # Of the window's episodes.
         self.window: list[float] = []
         self.previous: list[float] = []
 
@@ -46,10 +61,13 @@ class Scoreboard:
 
     def record_step(self, reward: np.ndarray, ended: np.ndarray, oracle: np.ndarray) -> None:
         self.running += reward
-        counts = ended & self.begun & ~oracle
+        self.steps += 1
+        self.spoiled |= oracle
+        counts = ended & ~self.spoiled
         self.window += self.running[counts].tolist()
-        self.begun |= ended
-        self.running[ended] = 0
+        self.longest = int(self.steps.max(initial=self.longest, where=counts))
+        self.spoiled &= ~ended
+        self.running[ended] = self.steps[ended] = 0
         self.waiting &= ~(counts | oracle)
 
     @property
@@ -62,7 +80,7 @@ class Scoreboard:
 
     def turn_over(self) -> None:
         self.previous, self.window = self.window, []
-        self.waiting[:] = True
+        self.waiting[:], self.longest = True, 0
 
 
 def holds_up(score: Score | None, peak: Score | None) -> bool:

@@ -28,7 +28,7 @@ def test_the_file_is_standard_and_says_what_it_is(run, exported):
     assert b".py" not in exported.read_bytes()
     spec = load(exported).spec
     assert (spec.format_version, spec.task) == (1, "<Recall>")
-    assert spec.score == run.load("best").header.scores.training
+    assert spec.score == run.load("best").header.scores.earned
 
 
 def test_the_policy_graph_is_given_the_belief_and_no_history(exported):

@@ -24,3 +24,8 @@ def test_the_surrogate_clips_only_what_would_gain():
     ratio, advantage = tensor([1.5, 1.5, 0.5, 0.5]), tensor([2.0, -2.0, 2.0, -2.0])
     loss = estimators.clipped_surrogate(ratio.log(), advantage, clip=0.2)
     assert loss.tolist() == pytest.approx([-2.4, 3.0, -1.0, 1.6])
+
+
+def test_a_stale_action_is_weighted_by_how_much_likelier_it_has_become():
+    today, played = tensor([0.1, 0.3, 0.9]).log(), tensor([0.2, 0.2, 0.2]).log()
+    assert estimators.correction(today, played, most=2).tolist() == pytest.approx([0.5, 1.5, 2])

@@ -1,4 +1,4 @@
-"""What PPO is told at an episode's end."""
+"""What PPO is told at an episode's end, and about a rollout that older weights played."""
 
 import gymnasium
 import numpy as np
@@ -7,7 +7,8 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from tests.train.toys import quickly
+from believer.train.objectives import PPO
+from tests.train.toys import quickly, rollout_of, untrained
 
 
 class Wage(gymnasium.Env):
@@ -55,3 +56,17 @@ def test_a_truncation_is_bootstrapped(task, tmp_path):
 def test_with_a_clock_the_time_limit_ends_the_task(tmp_path):
     values = learned_values(limited, tmp_path, clock=True)
     assert values == pytest.approx(np.array([1.5, 1]), abs=0.05)
+
+
+@pytest.mark.parametrize("method", ["believer", "recurrent", "frame-stack"])
+@pytest.mark.parametrize("steps", [16, 13])
+def test_a_stale_rollout_is_clipped_around_todays_policy(method, steps):
+    policy = {"epochs": 1, "minibatch": 4096, "recurrence": 8}
+    shared, player = untrained(method=method, policy=policy, bfloat16=False)
+    rollout = rollout_of(player, steps)
+    for parameter in shared.networks.agent.parameters():
+        parameter.data += 0.3 * torch.randn_like(parameter)
+    shared.counters.updates = 2
+    assert PPO(shared).update(rollout, rate=0, entropy=0)["divergence"] == pytest.approx(
+        0, abs=1e-7
+    )

@@ -36,3 +36,10 @@ def test_a_few_disastrous_episodes_do_not_hide_in_their_own_standard_error():
     assert not holds_up(Score(mean_return=-134, stderr=79, episodes=862), peak)
     lucky = Score(mean_return=1, stderr=0, episodes=100)
     assert holds_up(Score(mean_return=0.99, stderr=0.01, episodes=100), lucky)
+
+
+def test_an_episode_that_lost_its_oracle_midway_does_not_count():
+    board = Scoreboard(1)
+    for reward, ended, oracle in [(0, 1, 0), (9, 0, 1), (9, 1, 0), (1, 1, 0), (3, 1, 0)]:
+        board.record_step(*ending([reward], [bool(ended)]), np.array([bool(oracle)]))
+    assert board.score().mean_return == 2

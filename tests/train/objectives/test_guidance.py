@@ -1,0 +1,22 @@
+import pytest
+import torch
+
+from believer.train.objectives.guidance import Guidance, information_bonus
+from tests.train.toys import Endless, frames_of, rollout_of, untrained
+
+
+def test_the_bonus_pays_for_a_fall_in_variance_but_not_for_an_ending():
+    played = frames_of([[0], [0], [4]], terminated=[[0], [0], [1]])
+    variance = torch.tensor([[1.0], [0.25], [0.5], [0.0]])
+    spread = (7 / 3) ** 0.5  # Of the discounted rewards, which are 1, 2 and 4.
+    bonus = information_bonus(played, variance, weight=2, discount=0.5)
+    assert bonus[:, 0].tolist() == pytest.approx([1.5 * spread, -0.5 * spread, 0])
+
+
+def test_the_oracle_fades_in_lanes_that_never_end():
+    shared, player = untrained(Endless)
+    player.lanes.first[:] = True
+    shares = [Guidance(shared).oracle_share(progress) for progress in (0, 0.15, 0.3, 1)]
+    assert shares == pytest.approx([0.5, 0.25, 0, 0])
+    lanes = [rollout_of(player, 1, oracle_share=share).experience.oracle.sum() for share in shares]
+    assert lanes == [4, 2, 0, 0]
