@@ -88,6 +88,7 @@ class Simulator(ABC):
     state: tuple[Field, ...]
     notes: list[str]  # For the user: where the state was found, and what was left out.
     time_limit: int | None  # Steps in the longest episode, where the environment declares it.
+    seconds_per_frame = 0.0  # With all lanes at work. Zero where it is too little to measure.
 
     @abstractmethod
     def reset(self, seed: int) -> Frame:

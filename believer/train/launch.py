@@ -13,8 +13,10 @@ import torch
 from believer.envs import open_simulator
 from believer.envs.simulator import Simulator
 from believer.errors import BelieverError
+from believer.spec import Field
 from believer.train.agent.actions import make_actions
 from believer.train.agent.features import has_images
+from believer.train.choosing.pace import choose_pace, expected_frames, lanes_for
 from believer.train.config import settings
 from believer.train.config.schema import Config
 from believer.train.data.experience import Experience
@@ -62,24 +64,27 @@ def train(
             return run
     else:
         Run.refuse_taken(out)
-        earlier = Run.open(Path(chosen["init"])).config if chosen.get("init") else None
-        resolved = settings.resolve(name, chosen, earlier)
+        earlier = Run.open(Path(chosen["init"])) if chosen.get("init") else None
+        resolved = settings.resolve(name, chosen, earlier and earlier.config)
+        run = Run(
+            out, resolved, settings.left_open(resolved, chosen, earlier.chosen if earlier else ())
+        )
+    run.config = resolved
     device = choose_device(resolved.device)
 
     with stop_on_signals() as stop, ExitStack() as stack:
         stop.deadline = started + 60 * (resolved.minutes or math.inf)
         with stop.saving():
             with stop.waiting():
-                simulator = _open(task, resolved)
+                simulator = _open(task, run)
             stack.callback(stop.waiting()(simulator.close))
             stack.enter_context(torch_settings(resolved, simulator.interface))
             monitor = stack.enter_context(Monitor(quiet))
             monitor.introduce(simulator)
+            monitor.say(run.adopt(choose_pace(resolved, simulator)))
             # Whatever can be refused is refused before there is a folder to clean up.
-            head_start = _head_start(resolved, simulator, monitor, resume and run.has("last"))
+            head_start = _head_start(run.config, simulator, monitor, resume and run.has("last"))
             stop.check()
-            automatic = run.automatic if resume else settings.left_open(resolved, chosen)
-            run = Run(out, resolved, automatic)
             stack.enter_context(run.claimed(new=not resume))
             trainer = Trainer(run, simulator, head_start, device, monitor, stop, started)
             run.save_config()
@@ -88,10 +93,15 @@ def train(
     return run
 
 
-def _open(task: str | Callable[..., Any], config: Config) -> Simulator:
+def _open(task: str | Callable[..., Any], run: Run) -> Simulator:
+    config = run.config
+
+    def lanes(seconds_per_frame: float, action: Field | None) -> int:
+        return lanes_for(expected_frames(config, seconds_per_frame), action)
+
     return open_simulator(
         task,
-        config.lanes,
+        lanes if "lanes" in run.automatic else config.lanes,
         env_args=config.env_args,
         state=config.state,
         privileged=METHODS[config.method].needs_state,
@@ -133,4 +143,4 @@ def _check_export(config: Config, simulator: Simulator) -> None:
     lanes = Lanes(simulator, config.seed, config.clock, torch.device("cpu"))
     actions, generator = make_actions(simulator.interface.action), torch.Generator()
     played = Experience.stack([lanes.step_at_random(actions, generator) for _ in range(3)])
-    compile_agent(Networks.fitted_to(simulator, config, played.flatten(), ()).agent, played, None)
+    compile_agent(Networks.fitted_to(simulator, config, played.flatten()).agent, played, None)

@@ -1,7 +1,7 @@
 """The whole algorithm, in order: play at random, pretrain, improve the policy, and hold out."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,18 +9,21 @@ import torch
 
 from believer.envs.simulator import Simulator
 from believer.spec import Score
+from believer.train.choosing.fitting import Fitting
+from believer.train.choosing.runaway import choose_limit, cut_short
 from believer.train.data.episodes import Episodes
 from believer.train.data.experience import Experience
 from believer.train.data.replay import Replay, Sources
 from believer.train.data.rollout import Rollout
 from believer.train.networks.bundle import Networks
 from believer.train.objectives import Metrics, Pretrained, Shared, make_objectives
-from believer.train.objectives.statistics import quieten_noise
+from believer.train.objectives.plateau import Plateau
 from believer.train.play.collectors import LEAST_STEPS, Collector, Order, open_collector
+from believer.train.play.cuts import grown_limit
 from believer.train.play.held_out import play_held_out
 from believer.train.play.lanes import Lanes
 from believer.train.play.player import Player
-from believer.train.play.random_play import RandomPlay, sample_of, whole_episodes
+from believer.train.play.random_play import RandomPlay, sample_of, whole_episodes, worth_keeping
 from believer.train.run.budget import Budget, Phase
 from believer.train.run.folder import Run
 from believer.train.run.keeper import Keeper
@@ -65,6 +68,8 @@ class Trainer:
         self.generator = torch.Generator(device).manual_seed(self._seed())
         logged = head_start.logged
         self.logged = logged and logged.map(lambda tensor: tensor.to(device))
+        self.sources = Sources(run.config.belief.replay, self.logged)
+        self.first_play: Experience | None = None
         self.has_networks, self.saved_at = False, time.monotonic()
         if last:
             self._take_on(
@@ -95,44 +100,65 @@ class Trainer:
         if self.counters.phase == "collect" or not self.random_play.pieces:
             for progress in self.random_play.collect(self._lanes(), self.budget, self.generator):
                 self._report(progress, {})
-        play = self.random_play.joined()
+        whole = self.random_play.joined()
+        if not self.has_networks:
+            self.monitor.say(self.run.adopt(choose_limit(whole)))
+        limit = self.run.config.policy.first_limit
+        play = cut_short(whole, limit) if limit else whole
+        self.sources.begin_with(play)
         if not self.has_networks:
             self.run.save_episodes("episodes", Episodes(whole_episodes(play)))
-            self.budget.expect_episodes(play.longest_episode())
+            self.budget.expect_episodes(whole.longest_episode())
             if self.head_start.networks:
                 self._take_on(self.head_start.networks, self.head_start.repairs, Scores())
                 self.budget.begin("policy")
             else:
                 self._make_networks(play)
                 self.budget.begin(self.phases[0])
-            self.keeper.note_baselines(play, self.simulator.best_return())
-        self._store(play)
+            self.keeper.note_baselines(whole, self.simulator.best_return())
+        self.first_play = play
 
     def _make_networks(self, play: Experience) -> None:
         run, sources = self.run, [play] if self.logged is None else [play, self.logged]
         sample = Experience.concatenate([sample_of(source, self.seeds) for source in sources])
-        networks = Networks.fitted_to(self.simulator, run.config, sample, run.automatic)
-        run.config, run.automatic = networks.config, ()
+        given = (sample, self.sources, self.generator, self._trial_schedule, self.monitor.say)
+        networks = Fitting(run, self.simulator, *given).networks(
+            play.longest_episode() or len(play.first)
+        )
         run.save_config()
         self._take_on(networks, Repairs(), Scores())
         for objective in self.objectives:
             objective.prepare(sample)
-        if run.config.inputs.quieten_noise:
-            quieten_noise(networks, Replay(play, 0), self.generator)
+
+    def _trial_schedule(self, updates: int) -> Iterator[float]:
+        self.budget.begin("trial")
+        while (progress := self.budget.phase_progress(self.counters.updates, updates)) < 1:
+            self.budget.count_update()
+            self._report(progress, {})
+            yield progress
 
     def _pretrain(self, objective: Pretrained) -> None:
         budget, counters, updates = self.budget, self.counters, objective.begin()
-        while updates and (progress := budget.phase_progress(counters.updates, updates)) < 1:
+        plateau = Plateau(objective, self.sources.held_out)
+        while (
+            updates
+            and (progress := budget.phase_progress(counters.updates - plateau.extra, updates)) < 1
+        ):
+            plateau.holds(progress)
             budget.count_update()
-            replay = self.shared.sources.for_update(counters.updates, LOGGED_SHARE)
+            replay = self.sources.for_update(counters.updates, LOGGED_SHARE)
             self._report(progress, objective.pretrain(replay, progress))
+        if plateau.extra:
+            self.monitor.say(
+                f"The {objective.phase} went on improving for {plateau.extra} more updates."
+            )
         self.keeper.note_belief(objective.has_learned())
         if not self._repairs([objective]):
             budget.begin(self.phases[self.phases.index(objective.phase) + 1])
 
     def _improve_policy(self) -> bool:
         """Learn from rollouts until the budget is spent (True) or a repair is due (False)."""
-        self.random_play.forget()
+        self._leave_random_play()
         self._save()
         self.random_play.delete()
         self.keeper.open_window()
@@ -146,7 +172,7 @@ class Trainer:
                 began = time.monotonic()
                 metrics = self._learn(rollout, progress)
                 update_seconds, progress = time.monotonic() - began, self.budget.policy_progress()
-                if (mean_return := self.keeper.record(rollout.experience, progress)) is not None:
+                if (mean_return := self.keeper.record(rollout, progress)) is not None:
                     metrics["return"] = mean_return
                 self._report(progress, metrics)
                 if checked + CHECK_EVERY <= progress < CHECK_UNTIL:
@@ -158,6 +184,18 @@ class Trainer:
                 ordered = ordered if collector.ahead else self._order(collector, update_seconds)
         return True
 
+    def _leave_random_play(self) -> None:
+        """It fills the replay at first, and some of it is kept for the belief to rehearse."""
+        if self.first_play is not None:
+            self._store(self.first_play)
+            if self.pretrained and self.run.config.belief.rehearsal:
+                self.run.save_episodes("rehearsal", Episodes(worth_keeping(self.first_play)))
+        self.first_play = self.sources.held_out = self.sources.random = None
+        if self.run.has("rehearsal"):
+            kept = self.run.load_episodes("rehearsal").experience
+            self.sources.random = Replay(kept.map(lambda tensor: tensor.to(self.device)), 0)
+        self.random_play.forget()
+
     def _order(self, collector: Collector, kept_seconds: float) -> bool:
         """Ask for the next rollout, if the budget has room for it and for the updates to come."""
         steps, seconds = self.budget.room(kept_seconds)
@@ -166,7 +204,8 @@ class Trainer:
         progress = self.budget.policy_progress()
         oracle_share = max(objective.oracle_share(progress) for objective in self.objectives)
         steps = int(min(steps, self.run.config.policy.horizon))
-        order = Order(self.counters.updates, steps, seconds, oracle_share)
+        limit = grown_limit(self.run.config.policy.first_limit, progress)
+        order = Order(self.counters.updates, steps, seconds, oracle_share, limit)
         collector.order(self.networks.weights(), order)
         return True
 
@@ -205,6 +244,7 @@ class Trainer:
         self.keeper.crown(chosen, earned)
         self.budget.finish()
         self._save()
+        self.run.delete("rehearsal")
 
     def _hold_out(
         self, networks: Networks, steps: int, time_share: float
@@ -223,8 +263,7 @@ class Trainer:
 
     def _take_on(self, networks: Networks, repairs: Repairs, scores: Scores) -> None:
         self.networks, self.has_networks = networks.to(self.device), True
-        sources = Sources(networks.config.belief.replay, self.logged)
-        self.shared = Shared(networks, self.generator, sources, self.counters, repairs)
+        self.shared = Shared(networks, self.generator, self.sources, self.counters, repairs)
         self.objectives = make_objectives(self.shared)
         self.pretrained = {o.phase: o for o in self.objectives if isinstance(o, Pretrained)}
         self.phases: list[Phase] = [*self.pretrained, "policy"]
@@ -232,7 +271,7 @@ class Trainer:
 
     def _store(self, experience: Experience) -> None:
         if self.pretrained:  # No other objective reads the replay.
-            self.shared.sources.store(experience)
+            self.sources.store(experience)
 
     def _seed(self) -> int:
         return int(self.seeds.integers(2**31))

@@ -11,7 +11,6 @@ from believer.envs import open_simulator
 from believer.envs.episodes import play
 from believer.evaluate import evaluate
 from believer.train import export, train
-from believer.train.agent.belief import CodeBelief
 from tests.train.toys import Endless, Recall, quickly
 
 
@@ -25,10 +24,9 @@ def torch_return(run, task=Recall, shuffle=False):
         nonlocal memory, action
         seen, noise = [torch.from_numpy(frame.observation[0])], torch.randn(64, agent.noise_size)
         context, memory = agent.remember(seen, action, torch.from_numpy(first), memory)
-        belief = agent.believe(context, noise)
-        if shuffle:
-            belief = CodeBelief(*(part.roll(1, 0) for part in belief))
-        action = agent.act(seen, belief, agent.clock(memory), noise, None)
+        context = context.roll(1, 0) if shuffle else context
+        belief, beside = agent.believe(context, noise), agent.beside(context)
+        action = agent.act(seen, belief, beside, agent.clock(memory), noise, None)
         return action.numpy()
 
     return play(open_simulator(task, 64, workers=0), policy, 640, seed=1).returns.mean()

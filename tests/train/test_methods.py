@@ -55,7 +55,7 @@ def test_what_the_actor_and_the_critic_can_see(method, actor, critic):
         player = Player(lanes, model, generator)
         player.memory += changed == "history"
         percept = player.perceive_lanes()
-        inputs = model.agent.policy(percept.encoded, percept.belief, percept.clock)
+        inputs = model.agent.policy(percept.encoded, percept.belief, percept.clock, percept.beside)
         return model.agent.policy.actor(inputs), model.critic.value(inputs, percept.privileged)
 
     for at, expected in enumerate((actor, critic)):

@@ -25,7 +25,9 @@ QUICK = {
     "collect": {"frames": 2048, "full_budget": 16_000},
     "representation": {"code_size": 2, "detail_size": 2, "layers": [32], "updates": 100},
     "belief": {"memory": 16, "embedding": 16, "context": [16], "sequences": 32, "updates": 60},
-    "policy": {"layers": [32], "horizon": 16, "minibatch": 256},
+    "belief.attention": 0,
+    "belief.refit": 0.75,
+    "policy": {"layers": [32], "horizon": 16, "minibatch": 256, "rate": 0.005, "own_memory": False},
 }
 MAZE = {"env_args": {"length": 3}, "frames": 32_000, "belief": {"updates": 400}}
 
@@ -85,7 +87,7 @@ def untrained(task=Recall, lanes=8, **chosen):
     played = Lanes(simulator, 0, False, torch.device("cpu"))
     actions = make_actions(simulator.interface.action)
     play = Experience.stack([played.step_at_random(actions, generator) for _ in range(40)])
-    networks = Networks.fitted_to(simulator, config, play.flatten(), ())
+    networks = Networks.fitted_to(simulator, config, play.flatten())
     shared = Shared(networks, generator, Sources(4096, None), Counters(), Repairs())
     shared.sources.store(play)
     return shared, Player(played, networks, generator)

@@ -18,6 +18,10 @@ from believer.envs.forks import CAN_FORK, usable_cores
 from believer.envs.simulator import Simulator, blaming_environment
 from believer.envs.tasks import TASKS, short_name
 from believer.errors import BelieverError
+from believer.spec import Field
+
+# How many lanes to open, given the seconds that a frame takes and the action, once they are known.
+LaneRule = Callable[[float, Field | None], int]
 
 # A worker must take at least this much of a step off the others to repay waking it.
 _WORTH_A_WORKER_SECONDS = 750e-6
@@ -26,7 +30,7 @@ _MOST_WAITING_WORKERS = 16
 
 def open_simulator(
     task: TaskName,
-    lanes: int,
+    lanes: int | LaneRule,
     *,
     env_args: dict[str, Any] | None = None,
     state: str | None = None,
@@ -40,6 +44,7 @@ def open_simulator(
     many processes step ordinary environments: 0 steps them in this one, and None decides from the
     cost of a step. The episodes do not depend on it.
     """
+    rule, lanes = (lanes, lanes(0, None)) if callable(lanes) else (None, lanes)
     if lanes < 1 or (workers or 0) < 0:
         raise BelieverError(f"need lanes ≥ 1 and workers ≥ 0, got {lanes} and {workers}")
     env_args = env_args or {}
@@ -58,10 +63,15 @@ def open_simulator(
         layout = find_layout(env, state, privileged)
 
     make_lanes = functools.partial(_make_lanes, make, layout)
-    count = _worthwhile_workers(layout, lanes) if workers is None else min(workers, lanes)
+    most = _worthwhile_workers(layout, lanes) if workers is None else workers
+    if rule:
+        lanes = rule(layout.step_seconds / max(most, 1), layout.interface.action)
+    count = min(most, lanes)
     if count and not CAN_FORK:
         raise BelieverError("worker processes need fork, which this platform lacks; use 0 workers")
-    return WorkerLanes(make_lanes, layout, lanes, count) if count else make_lanes(lanes)
+    simulator = WorkerLanes(make_lanes, layout, lanes, count) if count else make_lanes(lanes)
+    simulator.seconds_per_frame = layout.step_seconds / max(count, 1)
+    return simulator
 
 
 def _check_builtin_source(name: str, state: str | None, privileged: bool) -> None:
@@ -74,7 +84,10 @@ def _open_vector(env: VectorEnv, state: str | None, privileged: bool) -> Simulat
     if type(env) is SyncVectorEnv:
         # It is only a loop, and stepping its members ourselves wastes no steps on resets.
         return EnvLanes(env.envs, find_layout(env.envs[0], state, privileged))
-    return VectorLanes(env, find_layout(env, state, privileged))
+    layout = find_layout(env, state, privileged)
+    simulator = VectorLanes(env, layout)
+    simulator.seconds_per_frame = layout.step_seconds / simulator.lanes
+    return simulator
 
 
 def _make_lanes(make: Callable[[], AnyEnv], layout: Layout, count: int) -> EnvLanes:

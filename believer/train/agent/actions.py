@@ -14,9 +14,8 @@ from believer.spec import Field
 from believer.train.agent.features import LIMIT
 from believer.train.data.records import to_tensor
 
-MAX_JOINT_CHOICES = 64
 MAX_LOGIT = 6
-FINAL_STD = 0.1
+FINAL_STD, QUIETEN_FROM = 0.1, 0.7
 FORBIDDEN = -1e30  # Finite, so that a forbidden action's share of the entropy is 0 and not NaN.
 
 
@@ -43,6 +42,10 @@ class Actions(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """The sample's log-probability and the distribution's entropy, each [B]."""
         raise NotImplementedError
+
+    def as_parameters(self, by_feature: Tensor) -> Tensor:
+        """Numbers that are laid out as an action's features, laid out as the parameters."""
+        return by_feature
 
     def excess(self, parameters: Tensor) -> Tensor:
         """How far parameters lie beyond where they still have a gradient to come back by."""
@@ -85,6 +88,10 @@ class Categorical(Actions):
         elif self.ragged:
             parameters = parameters.masked_fill(~self.exists, FORBIDDEN)
         return parameters.reshape(-1, self.heads, self.widest)
+
+    def as_parameters(self, by_feature: Tensor) -> Tensor:
+        same = self.parameter_size == self.feature_size
+        return by_feature if same else by_feature.index_select(1, self.mask_entry)
 
     def sample(self, parameters: Tensor, mask: Tensor | None, noise: Tensor) -> Tensor:
         logits = self.logits(parameters, mask)
@@ -172,7 +179,8 @@ class Gaussian(Actions):
         )
 
     def limit_noise(self, progress: float) -> None:
-        self.log_std.data.clamp_(max=progress * math.log(FINAL_STD))
+        late = max(0, (progress - QUIETEN_FROM) / (1 - QUIETEN_FROM))
+        self.log_std.data.clamp_(max=late * math.log(FINAL_STD))
 
     def to_environment(self, sample: Tensor) -> Tensor:
         action = torch.minimum(
@@ -187,9 +195,10 @@ class Gaussian(Actions):
         return ((flat - self.centre) / self.radius).float().clamp(-LIMIT, LIMIT)
 
 
-def make_actions(field: Field, one_hot: bool = True, joint: bool = True) -> Actions:
+def make_actions(field: Field, one_hot: bool = True, joint: int = 0) -> Actions:
+    """An action of at most `joint` combinations is one choice."""
     if field.kind == "box":
         return Gaussian(field)
-    if joint and field.size > 1 and math.prod(field.choices()) <= MAX_JOINT_CHOICES:
+    if field.size > 1 and math.prod(field.choices()) <= joint:
         return JointCategorical(field, one_hot)
     return Categorical(field, one_hot)

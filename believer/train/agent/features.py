@@ -68,10 +68,16 @@ class Features(nn.Module):
         self.register_buffer("usual", torch.full((elements,), torch.nan))
 
     def forward(self, arrays: Sequence[Tensor]) -> Tensor:
-        scale = self.gain / torch.maximum(self.variance.sqrt(), self.floor)
-        return ((self._raw(arrays) - self.mean) * scale).clamp(-LIMIT, LIMIT)
+        return self.standardise(self.raw(arrays))
 
-    def _raw(self, arrays: Sequence[Tensor]) -> Tensor:
+    @property
+    def scale(self) -> Tensor:
+        return self.gain / torch.maximum(self.variance.sqrt(), self.floor)
+
+    def standardise(self, raw: Tensor) -> Tensor:
+        return ((raw - self.mean) * self.scale).clamp(-LIMIT, LIMIT)
+
+    def raw(self, arrays: Sequence[Tensor]) -> Tensor:
         if not self.size:
             return self.mean.new_zeros(arrays[0].shape[0], 0)
         picked = _flatten(self.fields, arrays).index_select(1, self.element)
@@ -86,7 +92,7 @@ class Features(nn.Module):
     def adapt(self, arrays: Sequence[Tensor], rate: float) -> None:
         """Follow a changing policy: move the scalars' statistics, and admit unseen categories."""
         if scalars := self.counts.scalars:
-            raw = self._raw(arrays)[:, :scalars]
+            raw = self.raw(arrays)[:, :scalars]
             self.variance[:scalars].lerp_((raw - self.mean[:scalars]).square().mean(0), rate)
             self.mean[:scalars].lerp_(raw.mean(0), rate)
         spare = self.value.isnan().nonzero()[:, 0]
@@ -130,7 +136,7 @@ def fit_features(fields: Sequence[Field], arrays: Sequence[Tensor], standardise:
         largest = flat.abs().max().clamp_min(1e-6)
         features.floor[:], features.variance[:] = largest, 0
         return features
-    raw = features._raw([array.cpu() for array in arrays])
+    raw = features.raw([array.cpu() for array in arrays])
     features.mean[:], features.variance[:] = raw.mean(0), raw.var(0, correction=0)
     whole = (raw == raw.round()).all(0)
     fine = torch.maximum(0.003 * features.variance.sqrt(), 1e-5 * features.mean.abs())

@@ -15,8 +15,10 @@ from believer.train.agent.belief import (
 )
 from believer.train.agent.custom import CustomEncoder
 from believer.train.agent.encoders import Encoder
+from believer.train.agent.estimator import StateEstimator
 from believer.train.agent.features import FeatureCounts, Features
-from believer.train.agent.memory.history import make_history
+from believer.train.agent.foresight import Foresight
+from believer.train.agent.memory.history import History, NoHistory, make_history
 from believer.train.agent.policy import Policy
 from believer.train.agent.sequential_vae import SequentialVAE
 from believer.train.agent.vae import VAE, make_vae
@@ -30,11 +32,14 @@ class Blueprint(Interface):
     state: tuple[Field, ...]
     observation_features: FeatureCounts
     state_features: FeatureCounts
+    hidden_features: FeatureCounts = FeatureCounts(
+        scalars=0, indicators=0
+    )  # That the policy reads.
     time_limit: int | None
 
 
 class AgentNetwork(nn.Module):
-    """Memory is [B, memory_size]: the history model's, then the episode's step count."""
+    """Memory is [B, memory_size]: the history model's, the policy's own, and the step count."""
 
     def __init__(self, blueprint: Blueprint, config: Config) -> None:
         super().__init__()
@@ -49,11 +54,15 @@ class AgentNetwork(nn.Module):
         )
         self.code_size = 0  # Of the belief, if it has one.
         self.inference, reader = self._make_inference(method.actor_sees, self.history.context_size)
-        self.memory_size = self.history.memory_size + 1
+        self.estimator, self.foresight, self.own_history = self._make_beside(method.actor_sees)
+        self.memory_size = self.history.memory_size + self.own_history.memory_size + 1
         self.noise_size = self.actions.noise_size + self.inference.noise_size
-        encoder = self.make_encoder(config.policy.image_size)
-        outputs = self.actions.parameter_size
-        self.policy = Policy(encoder, encoder.size, reader, outputs, config.policy)
+        heads = (head.size for head in (self.foresight, self.estimator) if head)
+        self.beside_size = sum(heads) + self.own_history.context_size
+        encoder, foresees = self.make_encoder(config.policy.image_size), self.foresight is not None
+        self.policy = Policy(
+            encoder, reader, self.beside_size, self.actions, foresees, config.policy
+        )
         self.tick = 1 / blueprint.time_limit if config.clock and blueprint.time_limit else 0.0
 
     def _make_inference(
@@ -71,9 +80,36 @@ class AgentNetwork(nn.Module):
         vae, layers = make_vae(context, size, config.belief), config.policy.set_layers
         return vae, DeepSet(size, layers) if layers else Moments(size)
 
+    def _make_beside(
+        self, actor_sees: str
+    ) -> tuple[StateEstimator | None, Foresight | None, History | NoHistory]:
+        """What a policy on a belief reads beside the belief over the code."""
+        if actor_sees != "belief":
+            return None, None, NoHistory()
+        config, blueprint, context = self.config, self.blueprint, self.history.context_size
+        estimator = foresight = None
+        if config.belief.state and blueprint.state_features.size:
+            features = Features(blueprint.state, blueprint.state_features)
+            estimator = StateEstimator(context, features, blueprint.hidden_features)
+        if (
+            config.belief.foresight
+            and blueprint.action.kind != "box"
+            and config.inputs.one_hot_actions
+        ):
+            foresight = Foresight(context, self.actions.feature_size)
+        kind = "gru" if config.policy.own_memory else "none"
+        plain = config.belief.model_copy(update={"attention": 0})
+        return (
+            estimator,
+            foresight,
+            make_history(kind, self.make_encoder, self.actions.feature_size, plain),
+        )
+
     @property
-    def returns_train_memory(self) -> bool:
-        return isinstance(self.inference, Unchanged) and self.history.memory_size > 0
+    def trained_by_returns(self) -> History | None:
+        """The history model that returns train, if there is one. Its memory comes last."""
+        history = self.history if isinstance(self.inference, Unchanged) else self.own_history
+        return history if isinstance(history, History) else None
 
     def make_encoder(self, image_size: int) -> Encoder | CustomEncoder:
         """A new observation encoder. Each phase trains its own."""
@@ -87,11 +123,31 @@ class AgentNetwork(nn.Module):
         """The history's context [B, C], and the next memory."""
         steps = (memory[:, -1:] + 1).masked_fill(first[:, None], 0)
         action = self.actions.features(previous_action)
-        context, state = self.history(observation, action, first, memory[:, :-1])
-        return context, torch.cat([state, steps], 1)
+        parts = memory[:, :-1].split([self.history.memory_size, self.own_history.memory_size], 1)
+        context, kept = self.history(observation, action, first, parts[0])
+        if not self.own_history.memory_size:
+            return context, torch.cat([kept, steps], 1)
+        own_context, own_kept = self.own_history(observation, action, first, parts[1])
+        return torch.cat([context, own_context], 1), torch.cat([kept, own_kept, steps], 1)
 
     def believe(self, context: Tensor, noise: Tensor) -> CodeBelief:
+        context = context[:, : self.history.context_size]
         return self.inference(context, noise[:, self.actions.noise_size :])
+
+    def beside(self, context: Tensor) -> Tensor:
+        """The foresight, the state's estimate and the policy's own context, [B, beside_size]."""
+        context, own = context.split([self.history.context_size, self.own_history.context_size], 1)
+        parts = [head(context) for head in (self.foresight, self.estimator) if head]
+        return torch.cat([*parts, own], 1)
+
+    def reveal(self, beside: Tensor, state: list[Tensor], lanes: Tensor) -> Tensor:
+        """`beside`, with the true state for an estimate in the chosen `lanes` [B]."""
+        if not self.estimator:
+            return beside
+        sizes = [self.foresight.size if self.foresight else 0, self.estimator.size]
+        before, estimate, after = beside.split([*sizes, self.own_history.context_size], 1)
+        known = torch.where(lanes[:, None], self.estimator.certain(state), estimate)
+        return torch.cat([before, known, after], 1)
 
     def clock(self, memory: Tensor) -> Tensor:
         """The share of the time limit that has passed, [B, 1]. Zero for an agent with no clock."""
@@ -99,7 +155,7 @@ class AgentNetwork(nn.Module):
 
     def choose(self, inputs: Tensor, noise: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """The action distribution's parameters, and a sample of it."""
-        parameters = self.policy.actor(inputs)
+        parameters = self.policy.decide(inputs)
         return parameters, self.actions.sample(
             parameters, mask, noise[:, : self.actions.noise_size]
         )
@@ -108,12 +164,14 @@ class AgentNetwork(nn.Module):
         self,
         observation: list[Tensor],
         belief: CodeBelief,
+        beside: Tensor,
         clock: Tensor,
         noise: Tensor,
         mask: Tensor | None,
     ) -> Tensor:
-        """An action as the environment takes it. History arrives only through `belief`."""
-        inputs = self.policy(self.policy.encoder(observation), self.policy.set.pack(belief), clock)
+        """An action as the environment takes it. History arrives in `belief` and `beside`."""
+        policy = self.policy
+        inputs = policy(policy.encoder(observation), policy.set.pack(belief), clock, beside)
         return self.actions.to_environment(self.choose(inputs, noise, mask)[1])
 
     def forward(
@@ -128,7 +186,9 @@ class AgentNetwork(nn.Module):
         """One deployed step, with the inputs and outputs that believer.spec describes."""
         context, memory = self.remember(observation, previous_action, first, memory)
         belief = self.believe(context, noise)
-        action = self.act(observation, belief, self.clock(memory), noise, mask)
+        action = self.act(
+            observation, belief, self.beside(context), self.clock(memory), noise, mask
+        )
         outputs = {"action": action, "next_memory": memory}
         if self.code_size:
             outputs["belief_mean"], outputs["belief_spread"] = belief.moments()

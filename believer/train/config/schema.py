@@ -1,6 +1,6 @@
 """Every setting of a run. Defaults here are the `fast` preset's; presets/ holds the exceptions."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
@@ -23,7 +23,7 @@ class InputConfig(Section):
     """How observations, states and actions become numbers for a network."""
 
     standardise: bool = True  # One-hot categories and centre the rest; else only scale.
-    adaptation: Share = 0.05  # How far the standard units move towards each rollout's.
+    adaptation: Share = 0.05  # How far the standard units move towards an early rollout's.
     one_hot_actions: bool = True  # How networks read a past discrete action; else by its number.
     quieten_noise: bool = True  # Turn down inputs that flicker at random.
     convolutions: tuple[Convolution, ...] = ((64, 8, 4), (32, 1, 1))
@@ -47,6 +47,7 @@ class RepresentationConfig(Section):
     layers: Layers = (128, 128)
     image_size: Size = 64
     updates: Count = 400
+    extra_updates: Count = 0  # At most this many more, while they improve it on held-out play.
     epochs: Count | None = None  # Passes over the random play, in place of `updates`.
     batch: Size = 256
     rate: Positive = 1e-2
@@ -75,13 +76,18 @@ class BeliefConfig(Section):
     context: Layers = (128,)
     std_floor: Positive = 0.3
     mean: Weight = 2.0  # Of the squared error of the belief's mean.
+    state: Weight = 1.0  # Of the estimate of the state itself. With 0 there is none.
+    foresight: Weight = 1.0  # Of the expected reward of each discrete action. Likewise.
+    attention: Annotated[int, Field(ge=0, le=1024)] = 0  # How far back it reads by position.
     updates: Count = 200
+    extra_updates: Count = 0
     sequences: Size = 64
     window: Size = 16
     rate: Positive = 1.5e-2
     refit: Weight = 0.75  # Frames trained on for each on-policy frame.
     refit_rate: Positive = 6e-3
     replay: Annotated[int, Field(ge=1)] = 260_000  # Frames kept to refit from.
+    rehearsal: Share = 0.1  # Of refits, on random play, whose evidence the policy may not gather.
 
 
 class PolicyConfig(Section):
@@ -89,7 +95,9 @@ class PolicyConfig(Section):
     observation_layers: Layers = ()
     image_size: Size = 64
     layers: Layers = (128, 128)
-    joint_actions: bool = True  # An action of few enough combinations is chosen as one.
+    joint_actions: Count = 256  # An action of at most this many combinations is chosen as one.
+    own_memory: bool = False  # A second memory, which returns train, for an incomplete state.
+    first_limit: Count = 0  # Episodes are cut at this length at first, then at ever greater ones.
     critic_sees_code: bool = True
     oracle: Share = 0.5  # The share of lanes that start with an oracle belief.
     information: Weight = 3.0  # The bonus for resolving all uncertainty, in spreads of the return.
@@ -100,7 +108,7 @@ class PolicyConfig(Section):
     encoder_epochs: Weight = 0.5  # How many of the epochs also train an image or user's encoder.
     minibatch: Annotated[int, Field(ge=2)] = 1024
     rate: Positive = 5e-3
-    entropy: Weight = 0.05
+    entropy: Weight = 0.4
     divergence: Weight = 0.02  # The rate falls while an update moves the policy further (KL).
     advantage_floor: Weight = 0.1  # The least scale of advantages, in spreads of the return.
     saturation: Weight = 0.01  # Of the penalty on logits and means that have run off.
@@ -144,3 +152,10 @@ class Config(Section):
         if self.frames is None and self.minutes is None:
             raise ValueError("a run needs a budget in frames or minutes")
         return self
+
+
+class Choice(NamedTuple):
+    """Settings that suit what a run has found out about its task."""
+
+    reason: str
+    settings: dict[str, Any]

@@ -3,7 +3,7 @@
 import difflib
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,30 @@ BUDGET = ("frames", "minutes")
 HARDWARE = ("device", "threads", "workers", "overlap")
 # What --init does not take over: the rest all shaped the weights, or what they are trained for.
 OF_ONE_RUN = {"task", "env_args", "state", "seed", "data", "init", "lanes", *BUDGET, *HARDWARE}
+# What the fast preset leaves a run to choose, from its budget and spaces and from random play.
+PACE = ("lanes", "policy.horizon", "policy.minibatch", "policy.epochs")
+FROM_BUDGET = (
+    *PACE,
+    "policy.rate",
+    "policy.entropy",
+    "policy.gae_lambda",
+    "collect.frames",
+    "representation.refit",
+    "representation.extra_updates",
+    "belief.refit",
+    "belief.extra_updates",
+)
+FROM_PLAY = (
+    "policy.first_limit",
+    "representation.detail_size",
+    "belief.memory",
+    "belief.embedding",
+    "belief.context",
+    "belief.attention",
+    "belief.window",
+    "belief.sequences",
+    "policy.own_memory",
+)
 FRAMES_WITH_A_HEAD_START = 4096
 MAX_FILE_BYTES = 1 << 20
 
@@ -38,16 +62,22 @@ def resolve(task: str, chosen: Mapping[str, Any], earlier: Config | None = None)
     """A new run's config. Starting from an `earlier` run means taking over its settings."""
     inherited = flatten(earlier.model_dump(exclude=OF_ONE_RUN)) if earlier else {}
     defaults = _preset((inherited | dict(chosen)).get("preset", "fast"), task) | inherited
-    defaults.pop("automatic", None)
     if chosen.get("data") or earlier:
         defaults["collect.frames"] = FRAMES_WITH_A_HEAD_START
     return validate(_over(defaults, chosen) | {"task": task})
 
 
-def left_open(config: Config, chosen: Mapping[str, Any]) -> tuple[str, ...]:
-    """The keys that a new run is to choose for itself."""
-    keys = () if config.init else _preset(config.preset, config.task).get("automatic", ())
-    return tuple(key for key in keys if key not in chosen)
+def left_open(
+    config: Config, chosen: Mapping[str, Any], earlier: Collection[str] = ()
+) -> list[str]:
+    """The keys that a new run is to choose for itself. Its --init run chose the `earlier` ones."""
+    fixed = {*chosen, *_preset(config.preset, config.task)}
+    fixed |= {key.replace(".", ".extra_") for key in fixed if key.endswith(".updates")}
+    fixed |= {"collect.frames"} if config.data else set()
+    keys = [key for key in (*FROM_BUDGET, *FROM_PLAY) if key not in fixed]
+    if config.init:
+        keys = [key for key in keys if key == "lanes" or (key in PACE and key in earlier)]
+    return keys if config.preset == "fast" else []
 
 
 def changed(config: Config, settings: Mapping[str, Any]) -> Config:
@@ -121,11 +151,11 @@ def read_toml(path: Path) -> dict[str, Any]:
 def _preset(name: Any, task: str) -> dict[str, Any]:
     preset = validate({"task": task, "preset": name, "frames": 1}).preset
     table = tomllib.loads((resources.files(__package__) / f"presets/{preset}.toml").read_text())
-    for_task = table.pop("tasks").get(short_name(task))
+    for_task, built_in = table.pop("tasks").get(short_name(task)), table.pop("built_in", {})
     if for_task is None:
         return flatten(table)
-    shared = {key: value for key, value in table.items() if key not in ("minutes", "automatic")}
-    return flatten(shared) | flatten(for_task)
+    table.pop("minutes", None)
+    return flatten(table) | flatten(built_in) | flatten(for_task)
 
 
 def _keys(model: type[BaseModel]) -> Iterator[str]:

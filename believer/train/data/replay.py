@@ -9,6 +9,7 @@ from believer.train.data.experience import Experience
 from believer.train.data.records import Record
 
 MAX_REPLAY_BYTES = 1 << 30
+HELD_OUT_ONE_IN = 8
 
 
 class Transitions(Record):
@@ -132,12 +133,21 @@ class Streams:
 
 
 class Sources:
-    """Where updates read from: what has been played, and the user's dataset if there is one."""
+    """Where updates read from: random play, all that has been played, and the user's dataset."""
 
     def __init__(self, frames: int, logged: Experience | None) -> None:
         self._frames = frames
         self._played: Replay | None = None
         self._logged = Replay(logged, 0) if logged else None
+        self.random: Replay | None = None
+        self.held_out: Replay | None = None
+
+    def begin_with(self, play: Experience) -> None:
+        """Pretrain on random `play`, but for some lanes that tell whether it still improves."""
+        lanes = play.first.shape[1]
+        held = -(-lanes // HELD_OUT_ONE_IN)
+        self.held_out = Replay(play.map(lambda tensor: tensor[:, :held]), 0)
+        self.random = Replay(play.map(lambda tensor: tensor[:, held % lanes :]), 0)
 
     def store(self, experience: Experience) -> None:
         if self._played is None:
@@ -147,15 +157,18 @@ class Sources:
 
     @property
     def played(self) -> Replay:
-        assert self._played is not None
-        return self._played
+        played = self._played or self.random
+        assert played is not None
+        return played
 
     @property
     def richest(self) -> Replay:
         return self._logged or self.played
 
-    def for_update(self, number: int, logged_share: float) -> Replay:
-        """The dataset for its share of the updates, evenly spaced, and else what was played."""
+    def for_update(self, number: int, logged_share: float, random_share: float = 0) -> Replay:
+        """The dataset and random play for their shares of the updates, and else what was played."""
+        if self.random and numbers_in_turn(number + 1, random_share):
+            return self.random
         return self.richest if numbers_in_turn(number, logged_share) else self.played
 
 

@@ -12,8 +12,9 @@ class Percept(Record):
     encoded: Tensor
     belief: Tensor
     clock: Tensor
+    beside: Tensor
     privileged: Tensor  # For the critic alone.
-    memory: Tensor | None  # Before this step, where PPO has to run the history model again.
+    memory: Tensor | None  # Before this step, of the history model that PPO has to run again.
 
 
 class Rollout(Record):
@@ -22,5 +23,6 @@ class Rollout(Record):
     final: Percept | None  # [N] the last frames of truncated episodes, in the order of [T, B].
     sample: Tensor  # [T * B, ...] from the action distribution
     log_probability: Tensor  # [T * B] of the sample, as it was played
+    cut: Tensor  # [T, B] where it was training, and not the task, that truncated an episode.
     version: Tensor  # [] how many rollouts the weights that played it had learned from.
     bonus: Tensor | None = None  # [T, B] for PPO to seek beside the reward.

@@ -37,12 +37,13 @@ class Wiring:
         self.agent, self.interface = agent, agent.blueprint
         self.observation = [field.name for field in self.interface.observation]
         mask = ["mask"] * self.interface.masked
+        self.beside = ["belief_beside"] * bool(agent.beside_size)
         remembering = [*self.observation, "previous_action", "first", "memory"]
         self.inputs = {
             "whole": [*remembering, "noise", *mask],
             "remember": remembering,
             "believe": ["context", "noise"],
-            "act": [*self.observation, *BELIEF, "next_memory", "noise", *mask],
+            "act": [*self.observation, *BELIEF, *self.beside, "next_memory", "noise", *mask],
         }
 
     def _observed(self, named: Named) -> list[Tensor]:
@@ -64,12 +65,15 @@ class Wiring:
         return {"context": context, "next_memory": memory}
 
     def believe(self, named: Named) -> Named:
-        return dict(zip(BELIEF, self.agent.believe(named["context"], named["noise"]), strict=True))
+        belief = self.agent.believe(named["context"], named["noise"])
+        beside = {name: self.agent.beside(named["context"]) for name in self.beside}
+        return dict(zip(BELIEF, belief, strict=True)) | beside
 
     def act(self, named: Named) -> Named:
         belief = CodeBelief(*(named[name] for name in BELIEF))
         clock, noise = self.agent.clock(named["next_memory"]), named["noise"]
-        action = self.agent.act(self._observed(named), belief, clock, noise, named.get("mask"))
+        beside, mask = named.get("belief_beside", clock[:, :0]), named.get("mask")
+        action = self.agent.act(self._observed(named), belief, beside, clock, noise, mask)
         return {"action": self._typed(action)}
 
     def replay(self, episodes: Experience, batch: int) -> Iterator[Named]:

@@ -1,18 +1,16 @@
 """Every network of a run: the agent, and the parts that exist only to train it."""
 
-from collections.abc import Collection
 from typing import Self
 
 from torch import Tensor, nn
 
 from believer.envs.simulator import Simulator
 from believer.train.agent.encoders import Encoder, Rectifier
-from believer.train.agent.features import Features, fit_features
+from believer.train.agent.features import FeatureCounts, Features
 from believer.train.agent.network import AgentNetwork, Blueprint
-from believer.train.config import settings
 from believer.train.config.schema import Config
-from believer.train.config.sizing import choose_sizes
 from believer.train.data.experience import Experience
+from believer.train.data.survey import Survey
 from believer.train.methods import METHODS
 from believer.train.networks.critic import Critic
 from believer.train.networks.representation import Representation
@@ -41,25 +39,19 @@ class Networks(nn.Module):
         return [*self.parameters(), *self.buffers()]
 
     @classmethod
-    def fitted_to(
-        cls, simulator: Simulator, config: Config, sample: Experience, automatic: Collection[str]
-    ) -> Self:
-        """New networks, whose inputs and `automatic` settings suit `sample` [N]."""
-        interface, standardise = simulator.interface, config.inputs.standardise
-        seen = fit_features(interface.observation, sample.observation, standardise)
-        hidden = fit_features(simulator.state, sample.state, standardise)
+    def fitted_to(cls, simulator: Simulator, config: Config, sample: Experience) -> Self:
+        """New networks, whose inputs suit `sample` [N]."""
+        survey = Survey.of(simulator, config, sample)
+        seen, hidden, read = survey.observation, survey.state, survey.worth_reading
+        scalars = int((read < hidden.counts.scalars).sum())
         blueprint = Blueprint(
-            **dict(interface),
+            **dict(simulator.interface),
             state=simulator.state,
             observation_features=seen.counts,
             state_features=hidden.counts,
+            hidden_features=FeatureCounts(scalars=scalars, indicators=len(read) - scalars),
             time_limit=simulator.time_limit,
         )
-        if automatic:
-            frames = sample.map(lambda tensor: tensor.cpu())
-            shown = seen(frames.observation)
-            sizes = choose_sizes(shown, hidden(frames.state) if frames.state else shown[:, :0])
-            config = settings.changed(config, {key: sizes[key] for key in automatic})
         networks = cls(blueprint, config).to(sample.first.device)
         for module in networks.modules():
             if isinstance(module, Features):
@@ -68,4 +60,11 @@ class Networks(nn.Module):
             elif isinstance(module, Encoder):
                 reads_observation = module.features is networks.agent.features
                 module.fit(sample.observation if reads_observation else sample.state)
+        if estimator := networks.agent.estimator:
+            estimator.read[:], estimator.hidden[:] = read, ~survey.copies
+            estimator.source[:], estimator.lines[:, survey.copies] = (
+                survey.source,
+                survey.lines.to(estimator.lines),
+            )
+            estimator.start_from_prior()
         return networks

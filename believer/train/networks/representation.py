@@ -24,7 +24,10 @@ class Representation(nn.Module):
         config = agent.config.representation
         size, seen = config.code_size, max(config.code_size, config.detail_size)
         self.config = config
-        self.features = Features(agent.blueprint.state, agent.blueprint.state_features)
+        blueprint, estimator = agent.blueprint, agent.estimator
+        self.features = (
+            estimator.features if estimator else Features(blueprint.state, blueprint.state_features)
+        )
         self.read_state = Encoder(self.features, agent.config.inputs, config.image_size)
         self.read_observation = agent.make_encoder(config.image_size)
         self.hidden = nn.Buffer(torch.ones(self.read_state.size))  # 0 for an observed feature.

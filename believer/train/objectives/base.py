@@ -17,6 +17,7 @@ from believer.train.run.repairs import Repairs
 
 Metrics = dict[str, Tensor | float]
 LOGGED_SHARE = 0.25  # Of refits, as the policy phase begins.
+EARLY_ROLLOUTS = 20
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,15 @@ class Shared:
         """The share of a learning rate that is left: all at first, then falling to nothing."""
         return min(1, 0.01 + 1.5 * (1 - progress)) if self.networks.config.anneal else 1
 
-    def refits(self, per_rollout: float, progress: float) -> Iterator[Replay]:
+    def adaptation(self, progress: float) -> float:
+        """How far standard units move towards a rollout's. Later they average over more."""
+        settled = min(max(EARLY_ROLLOUTS / max(self.counters.updates, 1), 0.1), 1)
+        return self.networks.config.inputs.adaptation * settled * self.decay(progress)
+
+    def refits(self, per_rollout: float, progress: float, random: float = 0) -> Iterator[Replay]:
         """A source for each of this rollout's updates, when there are `per_rollout` on average."""
         for update in numbers_in_turn(self.counters.updates, per_rollout):
-            yield self.sources.for_update(update, LOGGED_SHARE * (1 - progress))
+            yield self.sources.for_update(update, LOGGED_SHARE * (1 - progress), random)
 
 
 class Objective(ABC):
@@ -62,13 +68,19 @@ class Objective(ABC):
 class Pretrained(Objective):
     """An objective with a phase of its own before the policy's."""
 
+    extra_updates = 0  # That the phase may take, while they still improve it.
+
     @abstractmethod
     def begin(self) -> float:
-        """Start or resume the phase, and say how many updates it takes in all."""
+        """Start or resume the phase, and say how many updates it takes at least."""
 
     @abstractmethod
     def pretrain(self, replay: Replay, progress: float) -> Metrics:
         """Make one of those updates."""
+
+    @abstractmethod
+    def errors(self, replay: Replay) -> Tensor:
+        """What is left to learn, as shares from 0 to about 1, always on the same frames."""
 
     def has_learned(self) -> bool:
         """Whether the phase is known to have worked."""

@@ -1,12 +1,13 @@
-"""The belief p(φ(s) | history), which trains the history model."""
+"""The belief over the code, the state and the next reward, which trains the history model."""
 
 import math
 from collections import deque
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from believer.train.agent.vae import VAE
+from believer.train.data.experience import Experience
 from believer.train.data.replay import Replay
 from believer.train.data.rollout import Rollout
 from believer.train.objectives import estimators
@@ -14,6 +15,9 @@ from believer.train.objectives.base import Metrics, Pretrained, Shared
 from believer.train.objectives.code import COLLAPSED, sample_codes
 from believer.train.objectives.optimiser import Optimiser
 from believer.train.objectives.reading import HistoryReader
+
+FULLY_WEIGHTED_FEATURES = 16
+FORESIGHT_WEIGHT = 8
 
 
 class BeliefObjective(Pretrained):
@@ -25,10 +29,23 @@ class BeliefObjective(Pretrained):
         assert isinstance(self.agent.inference, VAE)
         self.vae, self.settings = self.agent.inference, self.config.belief
         self.reader = HistoryReader(self.agent, self.generator)
-        parameters = [*self.agent.history.parameters(), *self.vae.parameters()]
-        self.optimiser = Optimiser(parameters, self.config)
+        agent, settings = self.agent, self.settings
+        parts = filter(None, (agent.history, self.vae, agent.estimator, agent.foresight))
+        self.optimiser = Optimiser(nn.ModuleList(parts).parameters(), self.config)
+        self.extra_updates = settings.extra_updates
+        self.weights = {"reconstruction": 1, "kl": 1, "mean": settings.mean}
+        if agent.estimator:
+            # However large the state, it does not drown what else the memory has to learn.
+            share = min(1, FULLY_WEIGHTED_FEATURES / max(agent.estimator.counts.size, 1))
+            self.weights["state"] = settings.state * share
+        if agent.foresight:
+            self.weights["foresight"] = settings.foresight * FORESIGHT_WEIGHT
         self._centre: Tensor | None = None
         self._errors: deque[Tensor] = deque(maxlen=32)
+
+    def prepare(self, sample: Experience) -> None:
+        if self.agent.foresight:
+            self.agent.foresight.follow(sample.reward, 1)
 
     def begin(self) -> float:
         shared = self.shared
@@ -44,20 +61,48 @@ class BeliefObjective(Pretrained):
         if self.config.anneal and (explained := self.explained()) > 0.9:
             # Most of a nearly exact belief's error comes from the updates themselves.
             decay *= max(0.15, (10 * (1 - explained)) ** 0.5)
+        if self.agent.foresight:
+            rewards = rollout.experience.reward[rollout.experience.counted]
+            self.agent.foresight.follow(rewards, self.shared.adaptation(progress))
         updates = self.reader.updates_for(rollout.experience.first.numel())
-        for replay in self.shared.refits(updates, progress):
+        for replay in self.shared.refits(updates, progress, self.settings.rehearsal):
             terms = self.update(replay, self.settings.refit_rate * decay)
         return {f"belief/{name}": term for name, term in terms.items()}
+
+    def _losses(self, batch: Experience, context: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        """Each loss's mean, and the true codes."""
+        agent = self.agent
+        with torch.no_grad():
+            code = self.networks.representation.code(batch.state)
+        terms = self.vae.losses(context, code, self.generator)
+        if agent.estimator:
+            terms |= agent.estimator.losses(context, batch.state)
+        if agent.foresight:
+            action = agent.actions.features(batch.action)
+            terms["foresight"] = agent.foresight.loss(context, action, batch.reward)
+        return estimators.means(terms, batch.instructive), code
+
+    @torch.no_grad()
+    def errors(self, replay: Replay) -> Tensor:
+        """Of the code, the state and the reward, each as a share of its variance."""
+        agent, reads = self.agent, list(self.reader.read_afresh(replay))
+        batch = Experience.concatenate([batch for batch, _, _ in reads])
+        means, code = self._losses(batch, torch.cat([context for _, context, _ in reads]))
+        shares = [means["mean"] / code.var(0).sum().clamp_min(COLLAPSED)]
+        if estimator := agent.estimator:
+            variance = estimator.features(batch.state).var(0) @ estimator.hidden
+            shares.append(means["state_error"] / variance.clamp_min(COLLAPSED))
+        if agent.foresight:
+            variance = (batch.reward / agent.foresight.unit).var()
+            shares.append(means["foresight"] / variance.clamp_min(COLLAPSED))
+        return torch.stack(shares)
 
     def update(self, replay: Replay, rate: float) -> Metrics:
         with self.optimiser.precision:
             batch, context, _ = self.reader.read(replay)
-            with torch.no_grad():
-                code = self.networks.representation.code(batch.state)
-            terms = self.vae.losses(context, code, self.generator)
+            means, code = self._losses(batch, context)
+        self.optimiser.step(means, self.weights, rate)
         ordinary = batch.instructive
-        means = estimators.means(terms, ordinary)
-        self.optimiser.step(means, {"reconstruction": 1, "kl": 1, "mean": self.settings.mean}, rate)
         # One batch holds few episodes, so its own mean would be a better guess than any prior.
         centre = ordinary.float() @ code / ordinary.sum().clamp_min(1)
         self._centre = centre if self._centre is None else self._centre.lerp(centre, 0.05)

@@ -30,6 +30,7 @@ class StateCode(Pretrained):
         super().__init__(shared)
         self.network, self.settings = self.networks.representation, self.config.representation
         self.optimiser = Optimiser(self.network.parameters(), self.config)
+        self.extra_updates = self.settings.extra_updates
 
     def prepare(self, sample: Experience) -> None:
         self._follow_rewards(sample, 1.0)
@@ -54,7 +55,7 @@ class StateCode(Pretrained):
         if not (settings.learn and settings.refit):
             return {}
         played, terms = rollout.experience.real_frames(), {}
-        self._follow_rewards(played, self.config.inputs.adaptation * decay)
+        self._follow_rewards(played, self.shared.adaptation(progress))
         if self.shared.counters.updates % UNCOVER_EVERY == 0:
             self._uncover(played)
         updates = settings.refit * rollout.experience.first.numel() / settings.batch
@@ -82,6 +83,15 @@ class StateCode(Pretrained):
         return {**means}
 
     @torch.no_grad()
+    def errors(self, replay: Replay) -> Tensor:
+        generator = torch.Generator(replay.device).manual_seed(0)
+        batch, counted = replay.transitions(2 * SAMPLE, generator)
+        terms = self.network.losses(batch, self.agent.actions.features(batch.action), generator)
+        means = estimators.means(terms, counted)
+        hidden = self.network.read_hidden(batch.state).var(0).sum().clamp_min(1)
+        return torch.stack([means["reward"], means["reconstruction"] / hidden])
+
+    @torch.no_grad()
     def repair(self) -> str | None:
         if not self.settings.learn:
             return None
@@ -104,9 +114,11 @@ class StateCode(Pretrained):
         if not self.network.hidden.all():
             copies, varied = self._find_observed(sample)
             self.network.hidden[: len(copies)][varied & ~copies] = 1
+            if estimator := self.agent.estimator:
+                estimator.hidden[varied & ~copies] = 1
 
     def _find_observed(self, sample: Experience) -> tuple[Tensor, Tensor]:
         shown = self.agent.features(sample.observation)
         # The user's encoder may pass on less than the observation holds.
         shown = shown[:, :0] if self.config.encoder else shown
-        return screening.find_copies(self.network.features(sample.state), shown)
+        return screening.find_copies(self.network.features(sample.state), shown)[:2]

@@ -21,20 +21,20 @@ class PPO(Objective):
         self.critic, self.settings = self.networks.critic, self.config.policy
         self.policy, self.actions = self.agent.policy, self.agent.actions
         modules: list[nn.Module] = [self.policy, self.actions, self.critic]
-        if self.agent.returns_train_memory:
-            modules.append(self.agent.history)
+        self.history = self.agent.trained_by_returns
+        modules += [self.history] if self.history else []
         self.optimiser = Optimiser(nn.ModuleList(modules).parameters(), self.config)
 
     def learn(self, rollout: Rollout, progress: float) -> Metrics:
         settings, anneal = self.settings, self.config.anneal
-        entropy = settings.entropy * (max(0, 1 - progress / EXPLORE_UNTIL) if anneal else 1)
+        entropy = settings.entropy * (max(0, 1 - progress / EXPLORE_UNTIL) ** 2 if anneal else 1)
         metrics = self.update(rollout, settings.rate * self.shared.decay(progress), entropy)
         if anneal:
             self.actions.limit_noise(progress)
         return metrics
 
     def _inputs(self, percept: Percept) -> Tensor:
-        return self.policy(percept.encoded, percept.belief, percept.clock)
+        return self.policy(percept.encoded, percept.belief, percept.clock, percept.beside)
 
     @torch.no_grad()
     def estimate(self, rollout: Rollout, inputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -86,7 +86,7 @@ class PPO(Objective):
                 if number > stored_until:
                     self._encode_again(percept, played, batch)
                 inputs = self._inputs(percept)
-                parameters = self.policy.actor(inputs)
+                parameters = self.policy.decide(inputs)
                 value = self.critic(inputs, percept.privileged)
             mask = None if played.mask is None else played.mask[batch]
             new, entropies = self.actions.measure(parameters, mask, samples[batch])
@@ -108,7 +108,7 @@ class PPO(Objective):
 
     def _grid(self, rollout: Rollout, rows: Tensor) -> Tensor:
         """What minibatches are columns of, [L, N]: `rows`, or sequences to train a memory on."""
-        if not self.agent.returns_train_memory:
+        if not self.history:
             return rows[None]
         steps, lanes = rollout.experience.first.shape
         length = min(self.settings.recurrence, steps)
@@ -132,18 +132,21 @@ class PPO(Objective):
             if _has_weights(self.policy.encoder):
                 self._encode_again(percept, played, rows)
                 percepts.encoded[rows] = percept.encoded.float()
-            parameters = self.policy.actor(self._inputs(percept))
+            parameters = self.policy.decide(self._inputs(percept))
         mask = None if played.mask is None else played.mask[rows]
         return self.actions.measure(parameters, mask, samples[rows])[0].reshape(grid.shape)
 
     def _recall(self, drawn: Tensor, played: Experience, percepts: Percept) -> Percept:
         """The percepts at `drawn` [L, N]. Sequences go through the history model again."""
         percept = percepts.select(drawn.flatten())
-        if percepts.memory is not None:
+        if self.history and percepts.memory is not None:
             frames = played.select(drawn.flatten())
             action, first = self.actions.features(frames.previous_action), played.first[drawn]
-            memory = percepts.memory[drawn[0], :-1]
-            percept.belief, _ = self.agent.history(frames.observation, action, first, memory)
+            context, _ = self.history(frames.observation, action, first, percepts.memory[drawn[0]])
+            if self.history is self.agent.history:
+                percept.belief = context
+            else:
+                percept.beside = torch.cat([percept.beside[:, : -context.shape[1]], context], 1)
         return percept
 
     def _encode_again(self, percept: Percept, played: Experience, rows: Tensor) -> None:

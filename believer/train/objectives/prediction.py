@@ -1,5 +1,8 @@
 """The sequential VAE baseline, whose history model learns to predict observations and rewards."""
 
+import torch
+from torch import Tensor
+
 from believer.train.agent.sequential_vae import SequentialVAE
 from believer.train.data.experience import Experience
 from believer.train.data.replay import Replay
@@ -20,6 +23,7 @@ class Prediction(Pretrained):
         self.reader = HistoryReader(self.agent, self.generator)
         parameters = [*self.agent.history.parameters(), *self.vae.parameters()]
         self.optimiser = Optimiser(parameters, self.config)
+        self.extra_updates = self.settings.extra_updates
 
     def prepare(self, sample: Experience) -> None:
         self.vae.reward_std.fill_(sample.reward.std().item() or 1)
@@ -36,14 +40,23 @@ class Prediction(Pretrained):
             terms = self.update(replay, self.settings.refit_rate * self.shared.decay(progress))
         return {f"belief/{name}": term for name, term in terms.items()}
 
+    def _losses(self, batch: Experience, context: Tensor, shape: torch.Size) -> dict[str, Tensor]:
+        agent = self.agent
+        seen, action = agent.features(batch.observation), agent.actions.features(batch.action)
+        flat = (context, seen, action, batch.reward, batch.first, batch.counted)
+        sequences = [tensor.unflatten(0, shape) for tensor in flat]
+        return self.vae.losses(*sequences, generator=self.generator)  # type: ignore[misc]
+
+    @torch.no_grad()
+    def errors(self, replay: Replay) -> Tensor:
+        rows = [self._losses(*read) for read in self.reader.read_afresh(replay)]
+        errors = torch.tensor([[row["reward"], row["next_observation"]] for row in rows]).mean(0)
+        return errors / torch.tensor([1, max(self.agent.features.size, 1)])
+
     def update(self, replay: Replay, rate: float) -> Metrics:
-        agent, code = self.agent, self.config.representation
+        code = self.config.representation
         with self.optimiser.precision:
-            batch, context, shape = self.reader.read(replay)
-            seen, action = agent.features(batch.observation), agent.actions.features(batch.action)
-            flat = (context, seen, action, batch.reward, batch.first, batch.counted)
-            sequences = [tensor.unflatten(0, shape) for tensor in flat]
-            means = self.vae.losses(*sequences, generator=self.generator)  # type: ignore[misc]
+            means = self._losses(*self.reader.read(replay))
         # The state code's weights, so that the two ways to train a memory differ only in target.
         weights = {"kl": code.kl, "reward": code.reward, "observation": 1, "next_observation": 1}
         self.optimiser.step(means, weights, rate)

@@ -1,11 +1,15 @@
 """Runs the history model over windows of a replay, for an objective that trains it."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
 from believer.train.agent.network import AgentNetwork
 from believer.train.data.experience import Experience
 from believer.train.data.replay import Replay, Streams
+
+MEASURED_STEPS = 128
 
 
 class HistoryReader:
@@ -16,6 +20,12 @@ class HistoryReader:
     def updates_for(self, frames: int) -> float:
         """How many refits `frames` new frames are worth."""
         return self.settings.refit * frames / (self.settings.sequences * self.settings.window)
+
+    def read_afresh(self, replay: Replay) -> Iterator[tuple[Experience, Tensor, torch.Size]]:
+        """The same windows each time, from the starts of episodes."""
+        reader = HistoryReader(self.agent, torch.Generator(replay.device).manual_seed(0))
+        for _ in range(-(-MEASURED_STEPS // self.settings.window)):
+            yield reader.read(replay)
 
     def read(self, replay: Replay) -> tuple[Experience, Tensor, torch.Size]:
         """The next windows and their contexts, both flattened, and their shape [T, B]."""

@@ -21,11 +21,13 @@ class InputStatistics(Objective):
         played, generator = rollout.experience.real_frames(), self.generator
         order = torch.randperm(len(played.first), generator=generator, device=generator.device)
         sample = played.select(order[:ADAPTED])
-        rate = inputs.adaptation * self.shared.decay(progress)
+        rate = self.shared.adaptation(progress)
         self.agent.features.adapt(sample.observation, rate)
         if reader := self.networks.critic.read_state:
             reader.features.adapt(sample.state, rate)
-        if self.agent.code_size and code.learn and code.refit:  # A frozen code keeps its units.
+        if self.agent.code_size and (
+            code.refit or not code.learn
+        ):  # A frozen code keeps its units.
             self.networks.representation.features.adapt(sample.state, rate)
         return {}
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 import safetensors.numpy
 import torch
 from torch import Tensor
@@ -15,6 +14,7 @@ from believer.envs.simulator import Simulator
 from believer.train.config.schema import Config
 from believer.train.data.rollout import Rollout
 from believer.train.networks.bundle import Networks
+from believer.train.play.cuts import Cuts
 from believer.train.play.lanes import Lanes
 from believer.train.play.player import Player
 from believer.train.run.stopping import Stop
@@ -29,6 +29,7 @@ class Order(NamedTuple):
     steps: int
     seconds: float  # The rollout ends early, after LEAST_STEPS, if it takes longer.
     oracle_share: float
+    limit: int  # On the steps of an episode, or 0.
 
 
 class Collector(Protocol):
@@ -52,6 +53,8 @@ class LocalCollector:
 
     def take(self) -> Rollout:
         order, began = self.ordered, time.monotonic()
+        if cuts := self.player.lanes.cuts:
+            cuts.limit = order.limit
         for steps in range(1, order.steps + 1):
             self.player.step(order.oracle_share)
             if steps >= LEAST_STEPS and time.monotonic() - began > order.seconds:
@@ -118,12 +121,12 @@ def open_collector(
     seed: int,
     episode_steps: int,
 ) -> Iterator[Collector]:
-    """Lanes begin spread out over `episode_steps`, or over the task's time limit if that is 0."""
+    """`episode_steps` is the longest episode so far."""
     config, opener = networks.config, simulator.opener_for_fork()
 
     def player_of(played: Simulator) -> Player:
         lanes = Lanes(played, seed, config.clock, generator.device, stop)
-        lanes.spread_out(episode_steps or played.time_limit or 0, np.random.default_rng([seed, 1]))
+        lanes.cuts = Cuts(played.lanes, episode_steps, played.time_limit, seed)
         return Player(lanes, networks, generator)
 
     if opener is None or not _overlaps(config, generator.device):

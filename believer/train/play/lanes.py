@@ -8,6 +8,7 @@ from believer.envs.simulator import Frame, Simulator, StepResult
 from believer.train.agent.actions import Actions
 from believer.train.data.experience import Experience
 from believer.train.data.records import to_tensor
+from believer.train.play.cuts import Cuts
 from believer.train.run.stopping import Stop
 
 
@@ -28,15 +29,8 @@ class Lanes:
             self.observation, self.state, self.mask = self.read(simulator.reset(seed))
         self.first = torch.ones(self.count, dtype=torch.bool, device=device)
         self.previous_action: Tensor | None = None
-        self.until_cut = np.zeros(self.count, np.int64)
-
-    def spread_out(self, steps: int, rng: np.random.Generator) -> None:
-        """Cut each lane's first episode short at a random one of its next `steps` steps.
-
-        Lanes with episodes of one length would otherwise stay in step for good, and each rollout
-        would show a single part of the episode.
-        """
-        self.until_cut = rng.integers(steps + 1, size=self.count)
+        self.cuts: Cuts | None = None
+        self.were_cut = ~self.first  # In the last step.
 
     def read(self, frame: Frame) -> tuple[list[Tensor], list[Tensor], Tensor | None]:
         return (
@@ -47,10 +41,14 @@ class Lanes:
 
     def step(self, action: Tensor, oracle: Tensor) -> tuple[Experience, StepResult]:
         dtype = self.simulator.interface.action.dtype
-        cut = self.until_cut == 1
+        cut = self.cuts.due() if self.cuts else np.zeros(self.count, bool)
         with self.waiting():
             step = self.simulator.step(action.cpu().numpy().astype(dtype), cut)
-        self.until_cut = (self.until_cut - 1) * ~step.first
+        cut &= step.truncated & step.first
+        if self.cuts:
+            cut &= self.cuts.age + 1 != self.simulator.time_limit
+            self.cuts.follow(step.first, cut)
+            self.were_cut = to_tensor(cut, self.device)
         # With a clock, running out of time is an ending like any other.
         terminated = step.terminated | (step.truncated & ~cut & self.clock)
         experience = Experience(

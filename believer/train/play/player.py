@@ -22,7 +22,7 @@ class Player:
         self.oracle, self.any_oracle = torch.zeros_like(lanes.first), False
         blank = self.memory.new_zeros(lanes.count, *agent.blueprint.action.shape)
         lanes.previous_action = blank.to(agent.actions.dtype)
-        self.steps: list[tuple[Experience, Percept, Tensor, Tensor]] = []
+        self.steps: list[tuple[Experience, Percept, Tensor, Tensor, Tensor]] = []
         self.finals: list[Percept] = []
         # A user's encoder may not allow a CUDA graph.
         self._replayed = self._decide if agent.config.encoder else captured(self._decide)
@@ -43,7 +43,7 @@ class Player:
         )
         percept = Percept(*seen)
         experience, step = lanes.step(action, self.oracle)
-        self.steps.append((experience, percept, parameters, sample))
+        self.steps.append((experience, percept, parameters, sample, lanes.were_cut))
         if step.final is not None and (rows := experience.truncated).any():
             observation, state, _ = lanes.read(
                 step.final.select(rows.cpu().numpy()[step.truncated])
@@ -60,7 +60,7 @@ class Player:
 
     @torch.no_grad()
     def take_rollout(self, version: int) -> Rollout:
-        experiences, percepts, parameters, samples = zip(*self.steps, strict=True)
+        experiences, percepts, parameters, samples, cuts = zip(*self.steps, strict=True)
         played, sample = Experience.stack(experiences), torch.cat(samples)
         measure = self.networks.agent.actions.measure
         rollout = Rollout(
@@ -69,6 +69,7 @@ class Player:
             Percept.concatenate(self.finals) if self.finals else None,
             sample,
             measure(torch.cat(parameters), played.flatten().mask, sample)[0],
+            torch.stack(cuts),
             torch.tensor(version),
         )
         self.steps, self.finals = [], []
@@ -83,7 +84,7 @@ class Player:
         agent, seen = self.networks.agent, len(self.lanes.observation)
         (noise, *history, mask), frame = tensors[:6], list(tensors[6:])
         percept, memory = self._perceive(frame[:seen], frame[seen:], noise, *history)
-        inputs = agent.policy(percept.encoded, percept.belief, percept.clock)
+        inputs = agent.policy(percept.encoded, percept.belief, percept.clock, percept.beside)
         parameters, sample = agent.choose(inputs, noise, mask)
         action = agent.actions.to_environment(sample)
         return action, parameters, sample, memory, *vars(percept).values()
@@ -107,19 +108,22 @@ class Player:
         """The percept and the next memory."""
         networks, agent = self.networks, self.networks.agent
         context, next_memory = agent.remember(observation, previous_action, first, memory)
-        belief = agent.believe(context, noise)
+        belief, beside = agent.believe(context, noise), agent.beside(context)
         privileged = memory[:, :0]
         if agent.code_size:
             code = networks.representation.code(state)
             privileged = code[:, : networks.critic.privileged]
-            belief = belief if oracle is None else belief.reveal(code, oracle)
+            if oracle is not None:
+                belief, beside = belief.reveal(code, oracle), agent.reveal(beside, state, oracle)
         if networks.critic.read_state:
             privileged = networks.critic.read_state(state)
+        rerun = agent.trained_by_returns
         percept = Percept(
             encoded=agent.policy.encoder(observation),
             belief=agent.policy.set.pack(belief),
             clock=agent.clock(next_memory),
+            beside=beside,
             privileged=privileged,
-            memory=memory if agent.returns_train_memory else None,
+            memory=rerun and memory[:, -1 - rerun.memory_size : -1],
         )
         return percept, next_memory

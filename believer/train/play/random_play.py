@@ -18,7 +18,7 @@ from believer.train.run.budget import Budget, Counters
 from believer.train.run.folder import Run
 
 SAMPLE_FRAMES, SAMPLE_BYTES = 16_384, 1 << 28
-FILE_BYTES = 1 << 25
+FILE_BYTES, KEPT_BYTES = 1 << 25, 1 << 26
 REPLAYED_LANES, REPLAYED_STEPS = 4, (64, 1024)
 
 
@@ -86,6 +86,12 @@ def sample_of(experience: Experience, rng: np.random.Generator) -> Experience:
     frames = len(real.first)
     count = min(SAMPLE_FRAMES, max(2, SAMPLE_BYTES * frames // real.nbytes))
     return real.select(torch.from_numpy(rng.permutation(frames)[:count]).to(real.first.device))
+
+
+def worth_keeping(play: Experience) -> Experience:
+    """As many lanes of `play` [T, B] as a run keeps, to rehearse on while the policy learns."""
+    lanes = max(1, KEPT_BYTES * play.first.shape[1] // play.nbytes)
+    return play.map(lambda tensor: tensor[:, :lanes])
 
 
 def whole_episodes(play: Experience) -> Experience:

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from believer.train.config.schema import Config
 
-Phase = Literal["collect", "representation", "belief", "policy", "done"]
+Phase = Literal["collect", "trial", "representation", "belief", "policy", "done"]
 # Kept back from the budget, for the held-out episodes, the last checkpoint and the exit.
 CLOSING_SECONDS, EXIT_SECONDS = 4, 2
 CLOSING_TIME_SHARES = 0.02, 0.2  # The closing seconds are held between these shares of the minutes.

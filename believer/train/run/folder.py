@@ -15,7 +15,8 @@ from torch import Tensor
 
 from believer.errors import BelieverError
 from believer.files import append, write_atomically
-from believer.train.config.schema import Config
+from believer.train.config import settings
+from believer.train.config.schema import Choice, Config
 from believer.train.data.episodes import Episodes
 from believer.train.diagnose.diagnostics import Diagnostics
 from believer.train.diagnose.verdict import Verdict, examine
@@ -31,9 +32,25 @@ Which = Literal["best", "last"]
 class Run:
     """A run folder. It can be passed wherever a path is expected."""
 
-    def __init__(self, path: Path, config: Config, automatic: Sequence[str] = ()) -> None:
-        """`automatic` names the settings that the run has yet to choose for itself."""
-        self.path, self.config, self.automatic = path, config, tuple(automatic)
+    def __init__(
+        self,
+        path: Path,
+        config: Config,
+        automatic: Sequence[str] = (),
+        chosen: Mapping[str, str] | None = None,
+    ) -> None:
+        """It has yet to choose the `automatic` settings, and has a reason for each one `chosen`."""
+        self.path, self.config = path, config
+        self.automatic, self.chosen = tuple(automatic), dict(chosen or {})
+
+    def adopt(self, choice: Choice) -> str:
+        """Take those of its settings that were left open, and say which and why."""
+        taken = {key: value for key, value in choice.settings.items() if key in self.automatic}
+        self.config = settings.changed(self.config, taken)
+        self.automatic = tuple(key for key in self.automatic if key not in taken)
+        self.chosen |= dict.fromkeys(taken, choice.reason)
+        listed = ", ".join(f"{key}={json.dumps(value)}" for key, value in taken.items())
+        return f"{choice.reason}: {listed}" if taken else ""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -77,7 +94,8 @@ class Run:
                 raise BelieverError(f"{path} has format version {version}; upgrade believer")
             if version == 1:
                 stored = migrations.description_from_1(stored)
-            return cls(path, Config.model_validate(stored["config"]), stored["automatic"])
+            config = Config.model_validate(stored["config"])
+            return cls(path, config, stored["automatic"], stored["chosen"])
         except (ValueError, KeyError, TypeError) as error:
             raise _damaged(file, error) from None
 
@@ -86,6 +104,7 @@ class Run:
             "format_version": RUN_FORMAT_VERSION,
             "config": self.config.model_dump(),
             "automatic": self.automatic,
+            "chosen": self.chosen,
         }
         write_atomically(self.path / "run.json", json.dumps(stored, indent=2).encode() + b"\n")
 
@@ -110,6 +129,9 @@ class Run:
 
     def has(self, name: str) -> bool:
         return self._file(name).exists()
+
+    def delete(self, name: str) -> None:
+        self._file(name).unlink(missing_ok=True)
 
     def save(self, which: Which, checkpoint: Checkpoint) -> None:
         self._write(which, checkpoint.tensors, {"header": checkpoint.header.model_dump_json()})

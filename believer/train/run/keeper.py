@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from believer.spec import Score
 from believer.train.data.experience import Experience
 from believer.train.data.records import under_prefix, with_prefix
+from believer.train.data.rollout import Rollout
 from believer.train.objectives import Objective, Shared
 from believer.train.run.budget import Budget
 from believer.train.run.checkpoints import Checkpoint, Header
@@ -43,13 +44,13 @@ class Keeper:
         self.board, self.judged = Scoreboard(self.budget.lanes), self.budget.policy_progress()
         self.scores.earned, self.candidate = None, self._checkpoint()
 
-    def record(self, played: Experience, progress: float) -> float | None:
+    def record(self, rollout: Rollout, progress: float) -> float | None:
         """Score a rollout, and give the latest mean return.
 
         Weights become the best once they have opened a window of episodes that held up. The
         latest weights have not played yet, so they only become the next candidate.
         """
-        self.board.record(played)
+        self.board.record(rollout.experience, rollout.cut)
         score = self.board.score()
         self.scores.training = score or self.scores.training
         self.budget.expect_episodes(max(self.board.longest, self.budget.counters.episode_steps))

@@ -26,8 +26,9 @@ def description_from_1(stored: dict[str, Any]) -> dict[str, Any]:
     standardise = config["inputs"]["standardise"]
     config["inputs"] |= {"one_hot_actions": standardise, "adaptation": 0.05 * standardise}
     config["representation"]["standardise_rewards"] = standardise
-    config["policy"]["joint_actions"] = standardise
-    return {"automatic": config.pop("automatic"), "config": config}
+    config["policy"]["joint_actions"] = 64 * standardise
+    config["belief"] |= {"state": 0, "foresight": 0, "rehearsal": 0}
+    return {"automatic": config.pop("automatic"), "chosen": {}, "config": config}
 
 
 def checkpoint_from_1(

@@ -51,7 +51,8 @@ class Monitor:
         self.bar.stop()
 
     def say(self, text: str) -> None:
-        self.console.print(text, soft_wrap=True)
+        if text:
+            self.console.print(text, soft_wrap=True)
 
     def introduce(self, simulator: Simulator) -> None:
         interface = simulator.interface

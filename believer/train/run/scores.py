@@ -44,7 +44,7 @@ def score_of(returns: list[float]) -> Score | None:
 
 
 class Scoreboard:
-    """Windows of episodes. None counts that had an oracle, nor a lane's first, which may be cut."""
+    """Windows of episodes. None counts that had an oracle, or that was cut, nor a lane's first."""
 
     def __init__(self, lanes: int) -> None:
         self.running, self.steps = np.zeros(lanes), np.zeros(lanes, np.int64)
@@ -54,15 +54,17 @@ class Scoreboard:
         self.window: list[float] = []
         self.previous: list[float] = []
 
-    def record(self, played: Experience) -> None:
-        columns = (played.reward, played.ended, played.oracle)
+    def record(self, played: Experience, cut: Tensor) -> None:
+        columns = (played.reward, played.ended, played.oracle, cut)
         for step in zip(*(column.cpu().numpy() for column in columns), strict=True):
             self.record_step(*step)
 
-    def record_step(self, reward: np.ndarray, ended: np.ndarray, oracle: np.ndarray) -> None:
+    def record_step(
+        self, reward: np.ndarray, ended: np.ndarray, oracle: np.ndarray, cut: np.ndarray
+    ) -> None:
         self.running += reward
         self.steps += 1
-        self.spoiled |= oracle
+        self.spoiled |= oracle | cut
         counts = ended & ~self.spoiled
         self.window += self.running[counts].tolist()
         self.longest = int(self.steps.max(initial=self.longest, where=counts))

@@ -23,7 +23,7 @@ BOXES = [
 
 
 def actions_for(space):
-    return make_actions(action_field(space), one_hot=True)
+    return make_actions(action_field(space), one_hot=True, joint=64)
 
 
 @pytest.mark.parametrize("space", CHOICES + BOXES, ids=str)

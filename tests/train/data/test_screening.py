@@ -6,7 +6,9 @@ from believer.train.data import screening
 def test_only_exact_copies_of_the_observation_are_hidden_from_the_code():
     shown, secret = torch.randn(2, 500, 1, generator=torch.Generator().manual_seed(0))
     state = torch.cat([3 - 2 * shown, shown + 0.01 * secret, secret, torch.ones(500, 1)], 1)
-    copies, varied = screening.find_copies(state, shown)
+    copies, varied, source = screening.find_copies(state, shown)
+    lines = screening.straight_lines(shown[:, source[copies]], state[:, copies])
+    torch.testing.assert_close(lines.float(), torch.tensor([[-2.0], [3.0]]))
     assert copies.tolist() == [True, False, False, False]
     assert varied.tolist() == [True, True, True, False]
 

@@ -95,8 +95,8 @@ def test_a_missing_run_and_a_newer_one(run, tmp_path):
     with pytest.raises(BelieverError, match="not a run folder"):
         export(tmp_path / "absent", tmp_path / "model.onnx")
     file = shutil.copytree(run, tmp_path / "run") / "run.json"
-    file.write_text(file.read_text().replace('"format_version": 1', '"format_version": 2'))
-    with pytest.raises(BelieverError, match="format version 2; upgrade"):
+    file.write_text(file.read_text().replace('"format_version": 2', '"format_version": 3'))
+    with pytest.raises(BelieverError, match="format version 3; upgrade"):
         Run.open(file.parent)
 
 

@@ -42,7 +42,7 @@ def learned_values(task, folder, **options):
     model = run.load("last").build(run.config)
     agent, steps = model.agent, torch.tensor([[0.0], [1.0]])
     encoded = agent.policy.encoder([torch.zeros(2, dtype=torch.long)])
-    inputs = agent.policy(encoded, steps[:, :0], agent.clock(steps))
+    inputs = agent.policy(encoded, steps[:, :0], agent.clock(steps), steps[:, :0])
     return model.critic.value(inputs, steps[:, :0]).detach().numpy()
 
 
@@ -61,7 +61,7 @@ def test_with_a_clock_the_time_limit_ends_the_task(tmp_path):
 @pytest.mark.parametrize("method", ["believer", "recurrent", "frame-stack"])
 @pytest.mark.parametrize("steps", [16, 13])
 def test_a_stale_rollout_is_clipped_around_todays_policy(method, steps):
-    policy = {"epochs": 1, "minibatch": 4096, "recurrence": 8}
+    policy = {"epochs": 1, "minibatch": 4096, "recurrence": 8, "own_memory": True}
     shared, player = untrained(method=method, policy=policy, bfloat16=False)
     rollout = rollout_of(player, steps)
     for parameter in shared.networks.agent.parameters():

@@ -4,24 +4,25 @@ from believer.spec import Score
 from believer.train.run.scores import Scoreboard, holds_up
 
 
-def ending(reward, ended):
-    return np.array(reward, float), np.array(ended)
+def record(board, reward, ended, oracle=False, cut=False):
+    flags = (np.resize(flag, len(reward)).astype(bool) for flag in (ended, oracle, cut))
+    board.record_step(np.array(reward, float), *flags)
 
 
 def test_oracle_episodes_and_first_episodes_do_not_count():
     board = Scoreboard(2)
     for reward in ([50, 50], [1, 100], [3, 100]):
-        board.record_step(*ending(reward, [True, True]), oracle=np.array([False, True]))
+        record(board, reward, True, oracle=[False, True])
     assert board.score() == Score(mean_return=2, stderr=1, episodes=2)
 
 
 def test_a_window_waits_for_the_lanes_with_long_episodes():
-    board, nobody = Scoreboard(2), np.zeros(2, bool)
-    board.record_step(*ending([0, 0], [True, True]), nobody)
+    board = Scoreboard(2)
+    record(board, [0, 0], [True, True])
     for _ in range(200):
-        board.record_step(*ending([1, 0], [True, False]), nobody)
+        record(board, [1, 0], [True, False])
     assert not board.complete
-    board.record_step(*ending([1, 0], [True, True]), nobody)
+    record(board, [1, 0], [True, True])
     assert board.complete
 
 
@@ -38,8 +39,9 @@ def test_a_few_disastrous_episodes_do_not_hide_in_their_own_standard_error():
     assert holds_up(Score(mean_return=0.99, stderr=0.01, episodes=100), lucky)
 
 
-def test_an_episode_that_lost_its_oracle_midway_does_not_count():
+def test_an_episode_that_lost_its_oracle_midway_or_was_cut_does_not_count():
     board = Scoreboard(1)
     for reward, ended, oracle in [(0, 1, 0), (9, 0, 1), (9, 1, 0), (1, 1, 0), (3, 1, 0)]:
-        board.record_step(*ending([reward], [bool(ended)]), np.array([bool(oracle)]))
+        record(board, [reward], ended, oracle)
+    record(board, [9], True, cut=True)
     assert board.score().mean_return == 2

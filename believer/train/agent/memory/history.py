@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from believer.train.agent.encoders import MLP
+from believer.train.agent.memory.attention import Attention
 from believer.train.agent.memory.gru import GRU
 from believer.train.config.schema import BeliefConfig
 
@@ -45,7 +46,7 @@ class History(nn.Module):
 
 
 class Recurrent(History):
-    """Stacked GRUs, whose outputs are summed."""
+    """Stacked GRUs, whose outputs are summed, and attention beside them if it is asked for."""
 
     def __init__(
         self, encoder: nn.Module, encoded: int, actions: int, config: BeliefConfig
@@ -53,15 +54,26 @@ class Recurrent(History):
         super().__init__(encoder, encoded, actions, config)
         inputs = [config.embedding] + [config.memory] * (config.memory_layers - 1)
         self.layers = nn.ModuleList(GRU(size, config.memory) for size in inputs)
-        self.context = MLP(config.memory + config.embedding, config.context)
-        self.memory_size = config.memory * config.memory_layers
+        self.sizes, recalled = [config.memory] * config.memory_layers, config.memory
+        self.attention = None
+        if config.attention:
+            self.attention = Attention(config.memory + config.embedding, config.attention)
+            self.sizes.append(self.attention.memory_size)
+            recalled += self.attention.size
+        self.context = MLP(recalled + config.embedding, config.context)
+        self.memory_size = sum(self.sizes)
 
     def recall(self, embedded: Tensor, first: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         outputs = [embedded.unflatten(0, first.shape) if first.ndim == 2 else embedded]
-        for layer, own in zip(self.layers, memory.chunk(len(self.layers), 1), strict=True):
+        memories = memory.split(self.sizes, 1)
+        for layer, own in zip(self.layers, memories, strict=False):
             outputs.append(layer(outputs[-1], own, first))
         last = [output[-1] if first.ndim == 2 else output for output in outputs[1:]]
-        return sum(outputs[2:], outputs[1]).flatten(0, -2), torch.cat(last, 1)
+        recalled = sum(outputs[2:], outputs[1])
+        if self.attention:
+            read, kept = self.attention(torch.cat([recalled, outputs[0]], -1), memories[-1], first)
+            recalled, last = torch.cat([recalled, read], -1), [*last, kept]
+        return recalled.flatten(0, -2), torch.cat(last, 1)
 
 
 class FrameStack(History):

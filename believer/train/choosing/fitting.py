@@ -1,0 +1,88 @@
+"""From random play to the settings that it decides, and networks that suit it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from believer.envs.simulator import Simulator
+from believer.train.agent.features import has_images
+from believer.train.choosing import trials
+from believer.train.choosing.sizes import choose_sizes
+from believer.train.config import settings
+from believer.train.config.schema import Choice
+from believer.train.data.experience import Experience
+from believer.train.data.replay import Sources
+from believer.train.data.survey import Survey
+from believer.train.methods import METHODS
+from believer.train.networks.bundle import Networks
+from believer.train.objectives import Shared
+from believer.train.objectives.statistics import quieten_noise
+from believer.train.run.budget import Counters
+from believer.train.run.folder import Run
+from believer.train.run.repairs import Repairs
+
+SHORT_EPISODE = 16  # Steps. A GRU holds all of it.
+SMALL_MEMORY = 128  # Of the GRU in a trial, and beside attention.
+
+
+@dataclass
+class Fitting:
+    run: Run
+    simulator: Simulator
+    sample: Experience  # [N]
+    sources: Sources
+    generator: torch.Generator
+    schedule: trials.Schedule
+    say: Callable[[str], None]
+
+    def networks(self, longest_episode: int) -> Networks:
+        """Choose all that the run has left open, and make its networks."""
+        survey = Survey.of(self.simulator, self.run.config, self.sample)
+        hides = bool(survey.hidden.shape[1])
+        sizes, tried = choose_sizes(survey.hidden, survey.observation.size), None
+        small = sizes.settings | {"belief.memory": SMALL_MEMORY}
+        if "belief" in METHODS[self.run.config.method].objectives:
+            self._choose_own_memory(small, hides or has_images(self.simulator.state))
+            tried = self._choose_attention(small, longest_episode) if hides else None
+        self._adopt(sizes)
+        if reach := self.run.config.belief.attention:
+            self._adopt(Choice("Attention learns from long windows", trials.with_attention(reach)))
+        self.run.automatic = ()
+        return tried or self._new({})
+
+    def _choose_own_memory(self, sizes: dict[str, Any], hides: bool) -> None:
+        if "policy.own_memory" in self.run.automatic:
+            probe = sizes | {"belief.sequences": 32, "belief.context": [64], "belief.memory": 64}
+            gain = trials.history_gain(self._trial(probe), self.schedule) if hides else None
+            self._adopt(trials.choose_own_memory(gain))
+
+    def _choose_attention(self, sizes: dict[str, Any], longest_episode: int) -> Networks | None:
+        """If it wins its trial, the networks that it won with."""
+        config, long = self.run.config, trials.with_attention(longest_episode)
+        is_open = "belief.attention" in self.run.automatic and config.belief.state
+        if not is_open or longest_episode <= SHORT_EPISODE:
+            return None
+        without, with_it = (self._trial(sizes | long | c) for c in ({"belief.attention": 0}, {}))
+        gain = trials.attention_gain(without, with_it, self.schedule)
+        reason = f"Attention explains {max(gain, 0):.0%} more than a GRU alone"
+        if gain <= trials.ATTENTION_GAIN:
+            self._adopt(Choice(reason, {"belief.attention": 0}))
+            return None
+        self._adopt(Choice(reason, long | {"belief.memory": SMALL_MEMORY}))
+        return with_it.networks
+
+    def _adopt(self, choice: Choice) -> None:
+        self.say(self.run.adopt(choice))
+
+    def _trial(self, changes: dict[str, Any]) -> Shared:
+        return Shared(self._new(changes), self.generator, self.sources, Counters(), Repairs())
+
+    def _new(self, changes: dict[str, Any]) -> Networks:
+        allowed = {key: value for key, value in changes.items() if key in self.run.automatic}
+        config = settings.changed(self.run.config, allowed)
+        networks = Networks.fitted_to(self.simulator, config, self.sample)
+        if config.inputs.quieten_noise:
+            quieten_noise(networks, self.sources.played, self.generator)
+        return networks

@@ -1,0 +1,1 @@
+"""Tasks that the learner has no preset for, written as a user would write them."""
