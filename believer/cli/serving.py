@@ -28,7 +28,7 @@ def serve(
     threads: Annotated[int, Option(min=1, max=256, help="CPU threads for a batch.")] = 1,
     store: Annotated[
         str | None,
-        Option(metavar="URL", envvar="BELIEVER_STORE", help="Keep sessions in redis://host:port."),
+        Option(metavar="URL", envvar="BELIEVER_STORE", help="Keep sessions in this Redis."),
     ] = None,
     health_address: Annotated[
         str | None, Option(help="Also serve gRPC health here, without credentials.")
@@ -53,10 +53,9 @@ def serve(
     max_session_lanes: Annotated[int, Option(help="Lanes in one session.")] = 2**17,
     max_streams: Annotated[int, Option(help="Open step streams.")] = 1024,
     max_message_mb: Annotated[float, Option(help="Size of a request.")] = 16.0,
-    max_waiting_mb: Annotated[
-        float, Option(help="Size of all requests waiting for a batch.")
-    ] = 256.0,
-    max_stored_models: Annotated[int, Option(help="Model versions kept in Redis.")] = 16,
+    max_waiting_mb: Annotated[float, Option(help="Memory for all the steps in hand.")] = 256.0,
+    max_stored_mb: Annotated[float, Option(help="Memory for all live sessions.")] = 768.0,
+    max_stored_models: Annotated[int, Option(help="Model versions that sessions pin.")] = 16,
     reload_seconds: Annotated[
         float, Option(min=0, help="How often to look for changed model files. 0 is never.")
     ] = 1.0,
@@ -79,6 +78,7 @@ def serve(
         max_streams=max_streams,
         max_message_mb=max_message_mb,
         max_waiting_mb=max_waiting_mb,
+        max_stored_mb=max_stored_mb,
         max_stored_models=max_stored_models,
     )
     config = ServerConfig(

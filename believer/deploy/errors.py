@@ -1,5 +1,7 @@
 """What can go wrong in serving. The same types are raised in process and across the network."""
 
+import logging
+
 from grpc import StatusCode
 
 from believer.errors import BelieverError
@@ -69,6 +71,15 @@ def unknown_session() -> NotFound:
 
 def internal_error() -> ServingError:
     return ServingError("internal error: see the server's log")
+
+
+def as_refusal(error: Exception) -> ServingError:
+    """What a client is told of `error`. It holds no traceback, and so no request."""
+    if isinstance(error, ServingError):
+        error.__context__ = None
+        return error.with_traceback(None)
+    logging.getLogger("believer.serve").error("a call failed", exc_info=error)
+    return internal_error()
 
 
 _BY_NUMBER = {kind.code.value[0]: kind for kind in ServingError.__subclasses__()}

@@ -10,6 +10,8 @@ from believer.deploy.errors import InvalidRequest, NotFound
 from believer.errors import BelieverError
 
 TOKEN_VARIABLE = "BELIEVER_TOKEN"
+SIZE_KEY = "believer-bytes"  # In a call's metadata: how large its requests are at most.
+SMALL_BYTES = 2**16  # A server reads a message up to this size without making room for it.
 KEEPALIVE_OPTIONS = [
     ("grpc.keepalive_time_ms", 10_000),
     ("grpc.keepalive_timeout_ms", 10_000),
@@ -29,7 +31,7 @@ def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
-        return host == "localhost"
+        return host.lower() == "localhost"
 
 
 def read_token(file: str | Path | None, given: str | None = None) -> str | None:

@@ -4,8 +4,13 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import Any, Self
 
-from believer.deploy.client.conversation import Conversation, open_request
+import numpy as np
+
+from believer.deploy.client.connection import checked_timeout
+from believer.deploy.client.conversation import Conversation, opening
 from believer.deploy.errors import ServingError
+from believer.deploy.session.snapshot import Snapshot
+from believer.deploy.session.step import Step
 from believer.spec import ModelSpec
 from believer.v1 import agent_pb2 as pb
 
@@ -20,7 +25,12 @@ class Agent(ABC):
     _model_name = ""
 
     def session(
-        self, seed: int | None = None, *, most_likely: bool = False, belief: bool = False
+        self,
+        seed: int | None = None,
+        *,
+        most_likely: bool = False,
+        belief: bool = False,
+        restore: bytes | None = None,
     ) -> "Session":
         """Open the memory of one agent.
 
@@ -28,21 +38,22 @@ class Agent(ABC):
             seed: Fixes the sampling of actions. Random unless given.
             most_likely: Take the most likely action in place of sampling one.
             belief: Set `session.belief` with each action.
+            restore: A `snapshot()` of a session of this model, to go on from.
         """
-        opened = self._open(open_request(self._model_name, 1, seed, most_likely))
-        return Session(self, opened, belief)
+        return Session(self, opening(self._model_name, 1, seed, most_likely, restore), belief)
 
     def vector_session(
         self,
-        lanes: int,
+        lanes: int | None = None,
         seed: int | None = None,
         *,
         most_likely: bool = False,
         belief: bool = False,
+        restore: bytes | None = None,
     ) -> "VectorSession":
         """Open the memories of `lanes` agents that step in one message. See `session`."""
-        opened = self._open(open_request(self._model_name, lanes, seed, most_likely))
-        return VectorSession(self, opened, belief)
+        start = opening(self._model_name, lanes, seed, most_likely, restore)
+        return VectorSession(self, start, belief)
 
     @abstractmethod
     def close(self) -> None:
@@ -55,28 +66,36 @@ class Agent(ABC):
         self.close()
 
     @abstractmethod
-    def _open(self, request: pb.OpenRequest) -> pb.OpenReply: ...
+    def _open(self, start: pb.OpenRequest | Snapshot) -> pb.OpenReply: ...
 
     @abstractmethod
-    def _step(self, request: bytes, timeout: float | None) -> pb.StepReply: ...
+    def _step(self, session: Conversation, step: Step, timeout: float | None) -> list[np.ndarray]:
+        """The step's results. The last step again gives the same ones."""
+
+    @abstractmethod
+    def _save(self, session_id: str, timeout: float | None) -> Snapshot: ...
 
     @abstractmethod
     def _close(self, session_id: str) -> None: ...
 
 
 class _BlockingSession(Conversation):
-    def __init__(self, agent: Agent, opened: pb.OpenReply, with_belief: bool) -> None:
-        super().__init__(opened, with_belief)
+    def __init__(self, agent: Agent, start: pb.OpenRequest | Snapshot, with_belief: bool) -> None:
+        super().__init__(agent._open(start), with_belief)
         self._agent = agent
 
     def settle(self, timeout: float | None = None) -> Any:
         """Send the pending step again and return its action. The step counts once."""
-        return self._receive(self._agent._step(self._unanswered(), timeout))
+        return self._take(self._unanswered(), timeout)
+
+    def snapshot(self, timeout: float | None = None) -> bytes:
+        """All that the session remembers, for `restore=`. The session itself goes on."""
+        self._check_can_save()
+        return self._finish_snapshot(self._agent._save(self.id, checked_timeout(timeout)))
 
     def close(self) -> None:
         """Free the session's lanes. If the server cannot be told, they expire there."""
-        if not self._closed:
-            self._closed = True
+        if self._mark_closed():
             with suppress(ServingError):
                 self._agent._close(self.id)
 
@@ -85,6 +104,17 @@ class _BlockingSession(Conversation):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _take(self, step: Step, timeout: float | None) -> Any:
+        checked_timeout(timeout)
+        try:
+            if self._pending is not None and self._pending is not step:
+                self._agent._step(self, self._pending, timeout)
+            self._begin(step)
+            return self._accept(self._agent._step(self, step, timeout))
+        except BaseException as error:
+            self._fail(step, error)
+            raise
 
 
 class Session(_BlockingSession):
@@ -110,9 +140,7 @@ class Session(_BlockingSession):
             mask: Which actions are allowed, for a model trained with masks.
             timeout: Seconds to wait for a server, in place of the connection's.
         """
-        for request in self._plan(observation, None, None, executed, mask):
-            action = self._receive(self._agent._step(request, timeout))
-        return action
+        return self._take(self._prepare(observation, None, None, executed, mask), timeout)
 
 
 class VectorSession(_BlockingSession):
@@ -138,6 +166,4 @@ class VectorSession(_BlockingSession):
             lanes: The lanes that step, if not all. The others are untouched.
             executed, mask, timeout: As in `Session.act`.
         """
-        for request in self._plan(observations, first, lanes, executed, mask):
-            actions = self._receive(self._agent._step(request, timeout))
-        return actions
+        return self._take(self._prepare(observations, first, lanes, executed, mask), timeout)

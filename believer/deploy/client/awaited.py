@@ -5,30 +5,33 @@ async with connect_async("127.0.0.1:50051") as agent, agent.session(seed=0) as s
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine, Generator
+import os
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar, Unpack
 
 import grpc
+import numpy as np
 
+from believer.deploy.client.attempts import FAILURES, stream_ended
 from believer.deploy.client.connection import (
     CLOSE_SECONDS,
-    FAILURES,
-    STEPS_METHOD,
     Connection,
     ConnectOptions,
+    Replica,
     agent_closed,
+    checked_timeout,
     choose_model,
-    parse_reply,
+    restoring,
 )
-from believer.deploy.client.conversation import Conversation, open_request
-from believer.deploy.client.watchdog import Watchdog
+from believer.deploy.client.conversation import Conversation, opening
 from believer.deploy.errors import ServingError
 from believer.deploy.files import read_spec
-from believer.deploy.stream import AsyncStream
+from believer.deploy.network import SMALL_BYTES
+from believer.deploy.session.snapshot import Snapshot
+from believer.deploy.session.step import Step
 from believer.spec import ModelSpec
 from believer.v1 import agent_pb2 as pb
-from believer.v1.agent_pb2_grpc import AgentStub
 
 Opened = TypeVar("Opened", "AsyncAgent", "AsyncSession", "AsyncVectorSession")
 
@@ -36,8 +39,8 @@ Opened = TypeVar("Opened", "AsyncAgent", "AsyncSession", "AsyncVectorSession")
 class Opening(Generic[Opened]):
     """Something being opened. Await it and close it yourself, or use it in `async with`."""
 
-    def __init__(self, opening: Coroutine[Any, Any, Opened]) -> None:
-        self._opening: Coroutine[Any, Any, Opened] = opening
+    def __init__(self, work: Coroutine[Any, Any, Opened]) -> None:
+        self._opening: Coroutine[Any, Any, Opened] = work
 
     def __await__(self) -> Generator[Any, None, Opened]:
         return self._opening.__await__()
@@ -55,16 +58,38 @@ def connect_async(address: str, **options: Unpack[ConnectOptions]) -> "Opening[A
     return Opening(AsyncAgent._connect(Connection(address, **options)))
 
 
+class AsyncStream:
+    """A `Steps` call that one task at a time may use."""
+
+    def __init__(self, replica: Replica) -> None:
+        self._call = replica.steps()
+        self.close = self._call.cancel
+
+    async def exchange(self, request: bytes) -> bytes:
+        call = self._call
+        try:
+            await call.write(request)
+            if (reply := await call.read()) is not grpc.aio.EOF:
+                return reply
+        except (asyncio.InvalidStateError, grpc.aio.BaseError, grpc.RpcError):
+            pass  # The stream has ended, and only its status says truly why.
+        raise stream_ended(await call.code(), await call.details())
+
+    async def end(self) -> None:
+        """Close in order, which leaves no events behind for a loop that is about to close."""
+        with suppress(grpc.aio.BaseError):  # The server ended it first.
+            await self._call.done_writing()
+        await self._call.code()
+
+
 class AsyncAgent:
     spec: ModelSpec
     _model_name: str
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._channel = connection.channel(grpc.aio)
-        self._stub = AgentStub(self._channel)
-        self._idle: list[AsyncStream] = []
-        self._watchdog = Watchdog(self)
+        self._replicas = connection.replicas(grpc.aio)
+        self._process = os.getpid()
         self._closed = False
 
     @classmethod
@@ -72,7 +97,7 @@ class AsyncAgent:
         agent = cls(connection)
         try:
             described = await agent._call(
-                agent._stub.Describe, pb.DescribeRequest(), connection.connect_timeout
+                "Describe", pb.DescribeRequest, connection.connect_timeout
             )
             model = choose_model(described, connection.model)
             agent.spec, agent._model_name = read_spec(model.spec_json), model.name
@@ -82,94 +107,138 @@ class AsyncAgent:
         return agent
 
     def session(
-        self, seed: int | None = None, *, most_likely: bool = False, belief: bool = False
-    ) -> "Opening[AsyncSession]":
-        """See `Agent.session`."""
-        request = open_request(self._model_name, 1, seed, most_likely)
-        return Opening(AsyncSession._open(self, request, belief))
-
-    def vector_session(
         self,
-        lanes: int,
         seed: int | None = None,
         *,
         most_likely: bool = False,
         belief: bool = False,
+        restore: bytes | None = None,
+    ) -> "Opening[AsyncSession]":
+        """See `Agent.session`."""
+        start = opening(self._model_name, 1, seed, most_likely, restore)
+        return Opening(AsyncSession._open(self, start, belief))
+
+    def vector_session(
+        self,
+        lanes: int | None = None,
+        seed: int | None = None,
+        *,
+        most_likely: bool = False,
+        belief: bool = False,
+        restore: bytes | None = None,
     ) -> "Opening[AsyncVectorSession]":
         """See `Agent.vector_session`."""
-        request = open_request(self._model_name, lanes, seed, most_likely)
-        return Opening(AsyncVectorSession._open(self, request, belief))
+        start = opening(self._model_name, lanes, seed, most_likely, restore)
+        return Opening(AsyncVectorSession._open(self, start, belief))
 
     async def close(self) -> None:
         self._closed = True
-        with suppress(TimeoutError):
-            async with asyncio.timeout(CLOSE_SECONDS):
-                await asyncio.gather(*(stream.end() for stream in self._idle))
-        self._drop_idle_streams()
-        self._watchdog.stop()
-        await self._channel.close()
+        if os.getpid() != self._process:
+            return
+        for replica in self._replicas:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(CLOSE_SECONDS):
+                    await asyncio.gather(*(stream.end() for stream in replica.idle))
+            replica.drop_idle_streams()
+            await replica.channel.close()
 
-    async def _call(self, method: Callable[..., Any], request: Any, timeout: float | None) -> Any:
-        attempts = self._connection.attempts(timeout)
-        metadata = self._connection.metadata
-        while not self._closed:
+    async def _open(self, start: pb.OpenRequest | Snapshot) -> pb.OpenReply:
+        if isinstance(start, Snapshot):
+            return await self._call(
+                "RestoreSession", lambda: restoring(start, self._model_name), None
+            )
+        return await self._call("OpenSession", lambda: start, None)
+
+    async def _save(self, session_id: str, timeout: float | None) -> Snapshot:
+        async def fetch(replica: Replica, seconds: float) -> bytes:
+            parts = replica.call("SaveSession", pb.SaveRequest(session_id=session_id), seconds)
+            return b"".join([part.data async for part in parts])
+
+        return Snapshot.read(await self._retry(fetch, timeout))
+
+    def _step(
+        self, session: Conversation, step: Step, timeout: float | None
+    ) -> Awaitable[list[np.ndarray]]:
+        request = session._request(step)
+
+        async def exchange(replica: Replica, seconds: float) -> list[np.ndarray]:
+            if len(request) > SMALL_BYTES:
+                options = replica.options(seconds, len(request))
+                return session._results(await replica.large_step(request, **options))
+            stream = replica.idle_stream() or AsyncStream(replica)
             try:
-                return await method(request, timeout=attempts.remaining(), metadata=metadata)
-            except FAILURES as failure:
-                await asyncio.sleep(attempts.pause_after(failure))
-        raise agent_closed()
+                reply = await stream.exchange(request)
+            except BaseException:
+                stream.close()  # Its late reply would go to another step.
+                raise
+            replica.idle.append(stream)
+            return session._results(reply)
 
-    async def _step(self, request: bytes, timeout: float | None) -> pb.StepReply:
+        return self._retry(exchange, timeout)
+
+    async def _call(self, method: str, request: Callable[[], Any], timeout: float | None) -> Any:
+        return await self._retry(
+            lambda replica, seconds: replica.call(method, request(), seconds), timeout
+        )
+
+    async def _retry(
+        self, attempt: Callable[[Replica, float], Awaitable[Any]], timeout: float | None
+    ) -> Any:
+        if os.getpid() != self._process:
+            raise ServingError("an asyncio agent does not survive a fork: use `connect` here")
         attempts = self._connection.attempts(timeout)
         while not self._closed:
+            replica, seconds = self._replicas[attempts.replica], attempts.remaining()
             try:
-                return parse_reply(await self._exchange(request, attempts.deadline))
+                async with asyncio.timeout(seconds):
+                    return await attempt(replica, seconds)
             except FAILURES as failure:
-                self._drop_idle_streams()  # They share the connection that failed.
+                replica.drop_idle_streams()  # They share the connection that failed.
                 await asyncio.sleep(attempts.pause_after(failure))
+            except asyncio.CancelledError:
+                # gRPC raises this in the calls of a channel that another task has closed.
+                if not self._closed or asyncio.current_task().cancelling():
+                    raise
         raise agent_closed()
-
-    def _drop_idle_streams(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
-
-    async def _exchange(self, request: bytes, deadline: float) -> bytes | None:
-        if self._idle:
-            stream = self._idle.pop()
-        else:
-            stream = AsyncStream(self._channel, STEPS_METHOD, self._connection.metadata)
-        reply = None
-        self._watchdog.watch(stream, deadline)
-        try:
-            reply = await stream.exchange(request)
-            return reply
-        finally:
-            if self._watchdog.release(stream) and reply is not None:
-                self._idle.append(stream)
-            else:
-                stream.close()
 
 
 class _AwaitedSession(Conversation):
-    def __init__(self, agent: AsyncAgent, opened: pb.OpenReply, with_belief: bool) -> None:
-        super().__init__(opened, with_belief)
-        self._agent = agent
+    _agent: AsyncAgent
 
     @classmethod
-    async def _open(cls, agent: AsyncAgent, request: pb.OpenRequest, with_belief: bool) -> Self:
-        return cls(agent, await agent._call(agent._stub.OpenSession, request, None), with_belief)
+    async def _open(
+        cls, agent: AsyncAgent, start: pb.OpenRequest | Snapshot, with_belief: bool
+    ) -> Self:
+        session = cls(await agent._open(start), with_belief)
+        session._agent = agent
+        return session
 
     async def settle(self, timeout: float | None = None) -> Any:
         """Send the pending step again and return its action. The step counts once."""
-        return self._receive(await self._agent._step(self._unanswered(), timeout))
+        return await self._take(self._unanswered(), timeout)
+
+    async def snapshot(self, timeout: float | None = None) -> bytes:
+        """See `Session.snapshot`."""
+        self._check_can_save()
+        return self._finish_snapshot(await self._agent._save(self.id, checked_timeout(timeout)))
 
     async def close(self) -> None:
         """Free the session's lanes. If the server cannot be told, they expire there."""
-        if not self._closed:
-            self._closed = True
+        if self._mark_closed():
             request = pb.CloseRequest(session_id=self.id)
             with suppress(ServingError):
-                await self._agent._call(self._agent._stub.CloseSession, request, CLOSE_SECONDS)
+                await self._agent._call("CloseSession", lambda: request, CLOSE_SECONDS)
+
+    async def _take(self, step: Step, timeout: float | None) -> Any:
+        checked_timeout(timeout)
+        try:
+            if self._pending is not None and self._pending is not step:
+                await self._agent._step(self, self._pending, timeout)
+            self._begin(step)
+            return self._accept(await self._agent._step(self, step, timeout))
+        except BaseException as error:
+            self._fail(step, error)
+            raise
 
 
 class AsyncSession(_AwaitedSession):
@@ -184,9 +253,7 @@ class AsyncSession(_AwaitedSession):
         timeout: float | None = None,
     ) -> Any:
         """See `Session.act`. Cancelling the call leaves its step pending, as a timeout does."""
-        for request in self._plan(observation, None, None, executed, mask):
-            action = self._receive(await self._agent._step(request, timeout))
-        return action
+        return await self._take(self._prepare(observation, None, None, executed, mask), timeout)
 
 
 class AsyncVectorSession(_AwaitedSession):
@@ -203,6 +270,4 @@ class AsyncVectorSession(_AwaitedSession):
         timeout: float | None = None,
     ) -> Any:
         """See `VectorSession.act`."""
-        for request in self._plan(observations, first, lanes, executed, mask):
-            actions = self._receive(await self._agent._step(request, timeout))
-        return actions
+        return await self._take(self._prepare(observations, first, lanes, executed, mask), timeout)

@@ -1,24 +1,19 @@
-"""How the blocking and asyncio clients reach a server, and when they try again."""
+"""How the blocking and asyncio clients reach a server."""
 
-import ipaddress
 import math
-import random
-import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, TypeVar, Unpack
 
 import grpc
 
-from believer.deploy.errors import (
-    DeadlineExceeded,
-    InvalidRequest,
-    ServingError,
-    Unavailable,
-    from_status,
-)
+from believer.deploy.client.attempts import Attempts, Route
+from believer.deploy.errors import InvalidRequest, ServingError
 from believer.deploy.network import (
     KEEPALIVE_OPTIONS,
+    SIZE_KEY,
+    SMALL_BYTES,
     choose_name,
     is_loopback,
     read_authorities,
@@ -26,11 +21,14 @@ from believer.deploy.network import (
     read_token,
     split_address,
 )
+from believer.deploy.session.snapshot import Snapshot
 from believer.errors import BelieverError
 from believer.v1 import agent_pb2 as pb
+from believer.v1.agent_pb2_grpc import AgentStub
+
+Seconds = TypeVar("Seconds", bound=float | None)
 
 SCHEME = "grpc://"
-STEPS_METHOD = "/believer.v1.Agent/Steps"
 CLOSE_SECONDS = 1.0  # A session expires by itself, so closing it is not worth a long wait.
 _CHANNEL_OPTIONS = [
     *KEEPALIVE_OPTIONS,
@@ -41,6 +39,8 @@ _CHANNEL_OPTIONS = [
     # A shared pool would make a new client wait out the backoff of an older one.
     ("grpc.use_local_subchannel_pool", 1),
 ]
+# Despite its name, this is how long to wait for a connection: a silent replica is passed over.
+_LISTED_OPTIONS = [("grpc.min_reconnect_backoff_ms", 1000)]
 
 
 class ConnectOptions(TypedDict, total=False):
@@ -73,90 +73,78 @@ class Connection:
     def __init__(self, address: str, **options: Unpack[ConnectOptions]) -> None:
         if unknown := options.keys() - ConnectOptions.__annotations__.keys():
             raise TypeError(f"unknown connection options: {', '.join(sorted(unknown))}")
-        self.address, _, named = address.removeprefix(SCHEME).partition("/")
-        self._hosts = [split_address(part)[0] for part in self.address.split(",")]
-        self._target = _target(self.address, self._hosts)
+        listed, _, named = address.removeprefix(SCHEME).partition("/")
+        self._route = Route([part.strip() for part in listed.split(",")])
+        self._hosts = [split_address(part)[0] for part in self._route.addresses]
         self.model = options.get("model") or named
         self.timeout = checked_timeout(options.get("timeout", 10.0))
         self.connect_timeout = checked_timeout(options.get("connect_timeout", 3.0))
         self._credentials = _credentials(options)
         token = read_token(options.get("token_file"), options.get("token"))
         if token and not self._credentials and not all(map(is_loopback, self._hosts)):
-            raise BelieverError(f"refusing to send a token to {self.address} without TLS")
-        self.metadata = (("authorization", f"Bearer {token}"),) if token else None
+            raise BelieverError(f"refusing to send a token to {listed} without TLS")
+        self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
 
-    def channel(self, api: ModuleType) -> Any:
-        """A channel from `grpc` or `grpc.aio`."""
-        if self._credentials:
-            return api.secure_channel(self._target, self._credentials, _CHANNEL_OPTIONS)
-        return api.insecure_channel(self._target, _CHANNEL_OPTIONS)
+    def replicas(self, api: ModuleType) -> list["Replica"]:
+        """With channels from `grpc` or `grpc.aio`, which connect only when they are used.
 
-    def attempts(self, timeout: float | None) -> "Attempts":
-        return Attempts(self.address, self.timeout if timeout is None else checked_timeout(timeout))
+        Each has its own, so that its certificate is checked against its own address.
+        """
+        replicas = []
+        for address, host in zip(self._route.addresses, self._hosts, strict=True):
+            options = _CHANNEL_OPTIONS + (_LISTED_OPTIONS if len(self._hosts) > 1 else [])
+            if is_loopback(host) or host in ("0.0.0.0", "::"):
+                # gRPC would send even these through $https_proxy, and a plain token with them.
+                options.append(("grpc.enable_http_proxy", 0))
+            if self._credentials:
+                channel = api.secure_channel(address, self._credentials, options)
+            else:
+                channel = api.insecure_channel(address, options)
+            replicas.append(Replica(channel, self.metadata))
+        return replicas
 
-
-class Attempts:
-    """The tries of one call: it is repeated while the server is unavailable, up to a deadline."""
-
-    __slots__ = ("_address", "_outage", "_pause", "_timeout", "deadline")
-
-    def __init__(self, address: str, timeout: float) -> None:
-        self.deadline = time.monotonic() + timeout
-        self._address = address
-        self._timeout = timeout
-        self._pause = 0.0
-        self._outage: ServingError | None = None
-
-    def remaining(self) -> float:
-        return max(self.deadline - time.monotonic(), 0.0)
-
-    def pause_after(self, failure: grpc.RpcError | Unavailable) -> float:
-        """Seconds to wait before the next try. Raises a typed error if there should be none."""
-        error = self._typed(failure)
-        if isinstance(error, DeadlineExceeded):
-            raise self._outage or error from None
-        if not isinstance(error, Unavailable):
-            raise error from None
-        self._outage = error
-        # The first retry is at once, since an idle stream may simply have been closed. Jitter
-        # keeps the clients of a dead replica from returning together.
-        pause = self._pause * random.uniform(0.5, 1.0)
-        self._pause = min(max(2 * self._pause, 0.02), 0.5)
-        if pause >= self.remaining():
-            raise error from None
-        return pause
-
-    def _typed(self, failure: grpc.RpcError | Unavailable) -> ServingError:
-        if isinstance(failure, ServingError):
-            return failure
-        if not self.remaining():
-            return DeadlineExceeded(f"no reply from {self._address} in {self._timeout:g} s")
-        code, details = failure.code(), failure.details() or ""
-        if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
-            if "last error" not in details:
-                return Unavailable(f"{self._address} is unavailable: {details}")
-            cause = details.rpartition("last error: ")[2].removeprefix("UNKNOWN: ")
-            return Unavailable(
-                f"cannot reach {self._address} ({cause[:160]}): is `believer serve` running "
-                "there, with the same TLS settings?"
-            )
-        if code is grpc.StatusCode.UNIMPLEMENTED:
-            return ServingError(f"{self._address} is a gRPC server, but not `believer serve`")
-        return from_status(code.value[0], details)
+    def attempts(self, timeout: float | None) -> Attempts:
+        return Attempts(self._route, self.timeout if timeout is None else timeout)
 
 
-# What a try can end in that `Attempts.pause_after` has a verdict on.
-FAILURES = (grpc.RpcError, Unavailable)
+class Replica:
+    """A channel to one address, and its streams that no step is using."""
+
+    def __init__(self, channel: Any, metadata: Any) -> None:
+        self.channel = channel
+        self.stub = AgentStub(channel)
+        self._metadata = metadata
+        self.idle: list[Any] = []
+        # A large step is a call of its own, so that the server can refuse it before it is sent.
+        self.large_step = channel.unary_unary("/believer.v1.Agent/Step")
+
+    def options(self, seconds: float | None, size: int = SMALL_BYTES) -> dict[str, Any]:
+        """For a call whose requests have at most `size` bytes."""
+        return {"timeout": seconds, "metadata": (*self._metadata, (SIZE_KEY, str(size)))}
+
+    def call(self, method: str, request: Any, seconds: float) -> Any:
+        return getattr(self.stub, method)(request, **self.options(seconds))
+
+    def steps(self, requests: Iterator[bytes] | None = None, **coding: Callable) -> Any:
+        """A new stream for small steps, of bytes in both directions."""
+        start = self.channel.stream_stream("/believer.v1.Agent/Steps", **coding)
+        return start(requests, **self.options(None))
+
+    def idle_stream(self) -> Any:
+        try:
+            return self.idle.pop()
+        except IndexError:  # Other threads pop too, so a length check could go stale.
+            return None
+
+    def drop_idle_streams(self) -> None:
+        while stream := self.idle_stream():
+            stream.close()
 
 
-def parse_reply(payload: bytes | None) -> pb.StepReply:
-    """The reply in `payload`, unless it says that the step should be sent again."""
-    if payload is None:
-        raise Unavailable("the server ended the stream")
-    reply = pb.StepReply.FromString(payload)
-    if reply.HasField("error") and reply.error.code == Unavailable.code.value[0]:
-        raise Unavailable(reply.error.message)
-    return reply
+def restoring(snapshot: Snapshot, model: str) -> Iterator[pb.SnapshotPart]:
+    yield pb.SnapshotPart(model=model)
+    for data in snapshot.parts():
+        yield pb.SnapshotPart(data=data)
 
 
 def agent_closed() -> ServingError:
@@ -168,8 +156,8 @@ def choose_model(described: pb.DescribeReply, name: str) -> pb.Model:
     return models[choose_name(models, name)]
 
 
-def checked_timeout(seconds: float) -> float:
-    if not 0 < seconds < math.inf:
+def checked_timeout(seconds: Seconds) -> Seconds:
+    if seconds is not None and not 0 < seconds < math.inf:
         raise InvalidRequest(f"a timeout is a positive, finite number of seconds, got {seconds}")
     return seconds
 
@@ -181,17 +169,3 @@ def _credentials(options: ConnectOptions) -> grpc.ChannelCredentials | None:
         return None
     roots = read_authorities(authorities) if authorities else None
     return grpc.ssl_channel_credentials(roots, *(identity or ()))
-
-
-def _target(address: str, hosts: list[str]) -> str:
-    """gRPC's name for one address, or for a list of replicas that it tries in order."""
-    if len(hosts) == 1:
-        return address
-    try:
-        (version,) = {ipaddress.ip_address(host).version for host in hosts}
-    except ValueError:
-        raise BelieverError(
-            "a list of replicas needs IP addresses of one family; a single DNS name may also "
-            "resolve to several"
-        ) from None
-    return f"ipv{version}:{address}"

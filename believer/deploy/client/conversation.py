@@ -1,20 +1,28 @@
-"""The caller's side of a session, without any I/O: numbering, encoding and the pending step.
+"""The caller's side of a session, without any I/O: numbering, resets and the pending step.
 
-The in-process, blocking and asyncio sessions differ only in how they exchange the bytes.
+The in-process, blocking and asyncio sessions differ only in how they get a step's results.
 """
 
-import operator
-from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from believer.deploy.errors import InvalidRequest, OutOfOrder, from_status, unknown_session
+from believer.deploy.client.encoding import Encoder
+from believer.deploy.errors import (
+    InvalidRequest,
+    NotFound,
+    OutOfOrder,
+    ServingError,
+    StepConflict,
+    unknown_session,
+)
 from believer.deploy.files import read_spec
-from believer.deploy.session.tensors import Formats
-from believer.spec import Field, ModelSpec
+from believer.deploy.session.messages import read_reply, write_request
+from believer.deploy.session.snapshot import Snapshot
+from believer.deploy.session.step import BELIEF, Step
 from believer.v1 import agent_pb2 as pb
 
 
@@ -25,7 +33,19 @@ class Belief(NamedTuple):
     spread: np.ndarray
 
 
-def open_request(model: str, lanes: int, seed: int | None, most_likely: bool) -> pb.OpenRequest:
+def opening(
+    model: str, lanes: int | None, seed: int | None, most_likely: bool, restore: bytes | None
+) -> pb.OpenRequest | Snapshot:
+    """What a session starts from, given the arguments of `Agent.vector_session`."""
+    if restore is not None:
+        snapshot = Snapshot.read(restore)
+        if seed is not None or most_likely > snapshot.header.most_likely:
+            raise InvalidRequest("a snapshot has its own seed and most_likely: leave them out")
+        if lanes not in (None, found := snapshot.header.lanes):
+            raise InvalidRequest(
+                f"the snapshot has {found} lanes, not {lanes}: use vector_session(restore=...)"
+            )
+        return snapshot
     if not isinstance(lanes, int | np.integer) or not 0 < lanes < 2**32:
         raise InvalidRequest(f"a session needs a whole number of lanes from 1 up, got {lanes!r}")
     if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= seed < 2**64):
@@ -34,13 +54,15 @@ def open_request(model: str, lanes: int, seed: int | None, most_likely: bool) ->
 
 
 @lru_cache(maxsize=16)
-def _parse(spec_json: str) -> tuple[ModelSpec, Formats]:
-    spec = read_spec(spec_json)
-    return spec, Formats(spec, spec.code_size)
+def _encoder(spec_json: str) -> Encoder:
+    return Encoder(read_spec(spec_json))
 
 
 class Conversation:
     """One session as its caller sees it.
+
+    A subclass takes a step by `_prepare`, `_begin` and `_accept`, and calls `_fail` if anything
+    at all is raised once it is prepared.
 
     Attributes:
         id: The session's secret id.
@@ -52,168 +74,135 @@ class Conversation:
     _single: bool  # Values have no leading axis of lanes.
 
     def __init__(self, opened: pb.OpenReply, with_belief: bool) -> None:
+        self._encoder = _encoder(opened.model.spec_json)
         self.id = opened.session_id
-        self.spec, self._formats = _parse(opened.model.spec_json)
+        self.spec = self._encoder.spec
         self.lanes = opened.lanes
         self.belief: Belief | None = None
-        self._fields = list(zip(self.spec.observation, self._formats.observation, strict=True))
         self._max_message_bytes = opened.max_message_bytes
-        self._with_belief = with_belief
+        self._leading = () if self._single else (self.lanes,)
+        self._action_index = (0, ...) if self.spec.action.kind == "box" else 0
+        self._extras = BELIEF if with_belief else ()
         self._closed = False
-        self._answered = 0
-        self._pending: pb.StepRequest | None = None
-        self._restarts: set[int] = set()  # Lanes whose next step begins an episode.
+        self._ended: ServingError | None = None  # Why it can take no more steps.
+        self._number = 0  # Of the last step that was sent and not refused.
+        self._pending: Step | None = None
+        # Lanes whose next step begins an episode, and those that the pending step took over.
+        self._restarts = set(opened.restarts)
         self._pending_restarts: set[int] = set()
 
     @property
     def pending(self) -> bool:
-        """Whether a step was sent and never answered."""
+        """Whether a step was sent and its action never returned."""
         return self._pending is not None
 
     def reset(self) -> None:
         """Make each lane's next observation the first of an episode."""
         self._restarts = set(range(self.lanes))
 
-    def _plan(
-        self, observation: Any, first: Any, lanes: Any, executed: Any, mask: Any
-    ) -> Iterator[bytes]:
-        """The requests that take this step. The reply to each must go to `_receive`."""
-        request = self._encode(observation, first, lanes, executed, mask)
-        restarts = self._mark_restarts(request) if self._restarts else set()
+    def _prepare(self, observation: Any, first: Any, lanes: Any, executed: Any, mask: Any) -> Step:
+        """The pending step if this repeats it. Otherwise the next, to send once that is settled."""
+        if self._ended:
+            raise self._ended.with_traceback(None)
+        step = self._encoder.encode(self._leading, observation, first, lanes, executed, mask)
+        step.number = self._number + 1
+        if self._extras:
+            step.extras = self._encoder.formats.offered(self._extras)
+        restarting = self._restarts and self._mark_restarts(step)
         if self._pending is not None:
-            if not restarts and _is_retry(request, self._pending):
-                yield self._unanswered()
-                return
-            self._check_accounts_for_pending(request, self._pending)
-            yield self._unanswered()
-        request.step = self._answered + 1
-        payload = request.SerializeToString()
-        if len(payload) > self._max_message_bytes:
-            raise InvalidRequest(
-                f"the step is {len(payload)} bytes and the server accepts "
-                f"{self._max_message_bytes}: send fewer lanes at a time"
-            )
-        self._pending, self._pending_restarts = request, restarts
-        self._restarts -= restarts
-        yield payload
+            if not restarting and _is_retry(step, self._pending):
+                return self._pending
+            self._check_accounts_for_pending(step, self._pending)
+        return step
 
-    def _unanswered(self) -> bytes:
-        if self._closed:
-            raise unknown_session()
+    def _unanswered(self) -> Step:
+        if self._ended:
+            raise self._ended.with_traceback(None)
         if self._pending is None:
             raise OutOfOrder("no step is pending")
-        return self._pending.SerializeToString()
+        return self._pending
 
-    def _receive(self, reply: pb.StepReply) -> Any:
-        """The action in `reply`, as the environment takes it."""
-        if reply.HasField("error"):
-            error = from_status(reply.error.code, reply.error.message)
-            # After any other error, an earlier copy of the step may still have been taken.
-            if isinstance(error, InvalidRequest):
-                self._pending = None
-                self._restarts |= self._pending_restarts
-            raise error
-        self._answered += 1
-        self._pending = None
-        if self._with_belief:
-            mean = self._formats.belief.array(bytearray(reply.belief_mean.data))
-            spread = self._formats.belief.array(bytearray(reply.belief_spread.data))
-            self.belief = Belief(mean[0], spread[0]) if self._single else Belief(mean, spread)
-        actions = self._formats.action.array(bytearray(reply.action.data))
-        if not self._single:
-            return actions
-        return actions[0, ...] if self.spec.action.kind == "box" else actions[0]
+    def _begin(self, step: Step) -> None:
+        if step is not self._pending:
+            rest = taken = self._restarts
+            if rest:
+                taken = rest.intersection(self._lanes_of(step))
+                rest = rest - taken
+            # With no call among the assignments, Ctrl-C comes either before them all or after.
+            done = step, step.number, rest, taken
+            self._pending, self._number, self._restarts, self._pending_restarts = done
 
-    def _encode(
-        self, observation: Any, first: Any, lanes: Any, executed: Any, mask: Any
-    ) -> pb.StepRequest:
-        if self._closed:
-            raise unknown_session()
-        request = pb.StepRequest()
-        request.session_id = self.id
-        leading: tuple[int, ...] = () if self._single else (self.lanes,)
-        if lanes is not None:
-            request.lanes.extend(self._lane_numbers(lanes))
-            leading = (len(request.lanes),)
-        for field, format in self._fields:
-            value = self._pick(field, observation) if field.path else observation
-            request.observation.add().data = format.encode(value, leading)
-        if first is not None and 1 in (flags := self._formats.first.encode(first, leading)):
-            request.first.extend(np.frombuffer(flags, bool).tolist())
-        if executed is not None:
-            request.executed.data = self._formats.action.encode(executed, leading)
-        if mask is not None:
-            request.mask.data = self._encode_mask(mask, leading)
-        if self._with_belief:
-            request.with_belief = True
+    def _request(self, step: Step) -> bytes:
+        """The step as a message to a server."""
+        request = write_request(self.id, step)
+        if len(request) > self._max_message_bytes:
+            raise InvalidRequest(
+                f"the step is {len(request)} bytes and the server accepts "
+                f"{self._max_message_bytes}: send fewer lanes at a time"
+            )
         return request
 
-    def _pick(self, field: Field, observation: Any) -> Any:
-        try:
-            if (
-                not self._single
-                and isinstance(observation, list)
-                and isinstance(field.path[0], str)
-            ):
-                return [field.pick(one) for one in observation]
-            return field.pick(observation)
-        except (KeyError, IndexError, TypeError):
-            keys = "".join(f"[{key!r}]" for key in field.path)
-            has = f"; it has {list(observation)}" if isinstance(observation, Mapping) else ""
-            raise InvalidRequest(f"the model needs observation{keys}{has}") from None
+    def _results(self, reply: bytes) -> list[np.ndarray]:
+        return read_reply(reply, self._encoder.formats, self._extras)
 
-    def _encode_mask(self, mask: Any, leading: tuple[int, ...]) -> bytes:
-        format = self._formats.mask
-        if format is None:
-            raise InvalidRequest("this model was trained without action masks, and takes none")
-        # Gymnasium gives a MultiDiscrete mask as a tuple, with an array for each element.
-        if isinstance(mask, tuple) and self.spec.action.kind == "multi_discrete":
-            parts = [format.cast(part) for part in _leaves(mask)]
-            if parts and all(part.ndim and part.shape[:-1] == leading for part in parts):
-                mask = np.concatenate(parts, axis=-1)
-        return format.encode(mask, leading)
+    def _accept(self, results: list[np.ndarray]) -> Any:
+        """The action, as the environment takes it."""
+        if self._extras:
+            self.belief = Belief(*(rows[0] if self._single else rows for rows in results[1:]))
+        action = results[0][self._action_index] if self._single else results[0]
+        self._pending = None
+        return action
 
-    def _lane_numbers(self, lanes: Any) -> list[int]:
-        array = np.asarray(lanes)
-        if array.ndim != 1 or not array.size or array.dtype.kind not in "iu":
-            raise InvalidRequest("lanes must be a list of one or more lane numbers")
-        numbers = array.tolist()
-        for number in min(numbers), max(numbers):
-            if not 0 <= number < self.lanes:
-                raise InvalidRequest(
-                    f"there is no lane {number}: the session has 0 to {self.lanes - 1}"
-                )
-        return numbers
+    def _fail(self, step: Step, error: BaseException) -> None:
+        if isinstance(error, InvalidRequest):
+            # After any other error, an earlier copy of the step may still have been taken.
+            self._pending, self._number = None, self._number - 1
+            self._restarts = self._restarts | self._pending_restarts
+        elif isinstance(error, NotFound | OutOfOrder | StepConflict):
+            self._pending, self._ended = None, error
+        elif step.number == self._number:
+            self._pending = step  # It may have been accepted, but the caller has no action.
 
-    def _mark_restarts(self, request: pb.StepRequest) -> set[int]:
-        lanes = request.lanes or range(self.lanes)
-        restarting = [lane in self._restarts for lane in lanes]
-        given = request.first or restarting
-        request.first[:] = list(map(operator.or_, given, restarting))
-        return self._restarts.intersection(lanes)
+    def _check_can_save(self) -> None:
+        if self._ended:
+            raise self._ended.with_traceback(None)
+        if self._pending is not None:
+            raise OutOfOrder("the last step was never answered: call settle() before snapshot()")
 
-    def _check_accounts_for_pending(self, request: pb.StepRequest, pending: pb.StepRequest) -> None:
+    def _finish_snapshot(self, snapshot: Snapshot) -> bytes:
+        return b"".join(replace(snapshot, restarts=tuple(sorted(self._restarts))).parts())
+
+    def _mark_closed(self) -> bool:
+        """True the first time."""
+        was_open, self._closed, self._ended = not self._closed, True, unknown_session()
+        return was_open
+
+    def _lanes_of(self, step: Step) -> range | list[int]:
+        return range(self.lanes) if step.lanes is None else step.lanes.tolist()
+
+    def _mark_restarts(self, step: Step) -> bool:
+        restarting = [lane in self._restarts for lane in self._lanes_of(step)]
+        if not any(restarting):
+            return False
+        step.first = bytes(map(max, restarting, step.first or restarting))
+        return True
+
+    def _check_accounts_for_pending(self, step: Step, pending: Step) -> None:
         """The caller never saw the pending actions, so the memory must not assume that they ran."""
-        lanes = request.lanes or range(self.lanes)
-        known = lanes if request.HasField("executed") else compress(lanes, request.first)
-        if not set(pending.lanes or range(self.lanes)) <= set(known):
+        lanes = self._lanes_of(step)
+        known = lanes if step.executed else compress(lanes, step.first)
+        if not set(self._lanes_of(pending)) <= set(known):
             raise OutOfOrder(
                 "the last step was never answered: call settle() for its action, or pass "
                 "executed= to say what its lanes did instead"
             )
 
 
-def _is_retry(request: pb.StepRequest, pending: pb.StepRequest) -> bool:
+def _is_retry(step: Step, pending: Step) -> bool:
     return (
-        not request.HasField("executed")
-        and request.observation == pending.observation
-        and request.lanes == pending.lanes
-        and request.mask == pending.mask
-        and (not request.first or request.first == pending.first)
+        not step.executed
+        and step.observation == pending.observation
+        and np.array_equal(step.lanes, pending.lanes)  # type: ignore[arg-type]
+        and step.mask == pending.mask
+        and step.first in (b"", pending.first)
     )
-
-
-def _leaves(nested: Any) -> list[Any]:
-    if isinstance(nested, tuple):
-        return [leaf for part in nested for leaf in _leaves(part)]
-    return [nested]

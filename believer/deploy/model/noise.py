@@ -2,7 +2,8 @@
 
 Nothing depends on what a lane is batched with, or on which replica computes it. The bits come
 from SplitMix64 (Steele, Lea and Flood, 2014), whose n-th output needs no earlier one. Changing
-anything here changes the actions of stored sessions, and needs a new `session.state.STORED_FORMAT`.
+anything here changes the actions of stored sessions, and needs new formats for them and for
+snapshots.
 """
 
 from functools import lru_cache
@@ -38,10 +39,11 @@ def mix(words: np.ndarray) -> np.ndarray:
     return words
 
 
-def lane_keys(seed: int, lanes: int) -> np.ndarray:
+def lane_keys(seed: int, lanes: int, first_lane: int = 0) -> np.ndarray:
     """Where each lane's noise starts. Mixing the seed first keeps nearby seeds unrelated."""
     start = mix(np.array([seed], np.uint64))
-    return mix(start + np.arange(1, lanes + 1, dtype=np.uint64) * _word(_GAMMA))
+    numbers = np.arange(first_lane + 1, first_lane + lanes + 1, dtype=np.uint64)
+    return mix(start + numbers * _word(_GAMMA))
 
 
 class Noise:

@@ -3,8 +3,11 @@
 import contextlib
 import hashlib
 import io
+import math
 import re
+import timeit
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +21,7 @@ DEVICES = ("auto", "cpu", "cuda")
 _CUDA = "CUDAExecutionProvider"
 # A step of a smaller model takes the CPU tens of microseconds, less than launching its kernels.
 _AUTO_CUDA_BYTES = 2 * 2**20
+_TIMED_LANES = (1, 4, 16, 64, 256)
 
 Layout = dict[str, tuple[str, tuple[int, ...]]]  # name: (dtype, shape for one lane)
 
@@ -25,13 +29,14 @@ Layout = dict[str, tuple[str, tuple[int, ...]]]  # name: (dtype, shape for one l
 class Model:
     """One step of an agent as a pure function. Safe to call from several threads.
 
-    `device` is where it runs, "cpu" or "cuda", and `device_reason` says why.
+    `device` is where it runs, "cpu" or "cuda", and `device_reason` says why. Under "auto",
+    batches too small to gain from the GPU stay on the CPU.
     """
 
     def __init__(self, content: bytes, device: str = "cpu", threads: int = 1) -> None:
         if device not in DEVICES:
             raise ModelError(f"unknown device {device!r}: use one of {', '.join(DEVICES)}")
-        self.content = content
+        self.content, self.size, self.threads = content, len(content), threads
         self.sha256 = hashlib.sha256(content).hexdigest()
         try:
             self._session = _open_session(content, ["CPUExecutionProvider"], threads)
@@ -39,10 +44,12 @@ class Model:
         except Exception as error:  # onnxruntime's errors share no narrower base.
             raise ModelError(f"damaged, or not an ONNX model ({brief(error)})") from None
         self.spec = read_spec(metadata.get(METADATA_KEY))
-        self.device, self.device_reason = self._place(device, threads)
         # An exporter may drop an input that the graph never reads.
         self._inputs = [node.name for node in self._session.get_inputs()]
+        self._cuda_lanes = math.inf  # Batches of this many lanes or more go to the GPU.
         self._check_interface()
+        self.device_reason = self._place(device)
+        self.device = "cpu" if self._cuda_lanes == math.inf else "cuda"
 
     @classmethod
     def read(cls, model: str | Path, device: str = "cpu", threads: int = 1) -> "Model":
@@ -60,44 +67,51 @@ class Model:
 
     def compute(self, outputs: Sequence[str], feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
         """The named outputs, in order."""
+        on_gpu = len(feeds["first"]) >= self._cuda_lanes
         if len(feeds) != len(self._inputs):
             feeds = {name: feeds[name] for name in self._inputs}
-        if self.device == "cuda":
-            return self.compute_bound(outputs, feeds)
+        if on_gpu:
+            return run_bound(self._cuda_session, "cuda", outputs, feeds)
         return self._session.run(outputs, feeds)
 
-    def compute_bound(
-        self, outputs: Sequence[str], feeds: dict[str, np.ndarray]
-    ) -> list[np.ndarray]:
-        """Run with I/O binding: each input and output crosses to or from the device once."""
-        # The binding borrows these buffers, so they must outlive the run.
-        inputs = {name: np.ascontiguousarray(value) for name, value in feeds.items()}
-        binding = self._session.io_binding()
-        for name, value in inputs.items():
-            binding.bind_cpu_input(name, value)
-        for name in outputs:
-            binding.bind_output(name, self.device)
-        binding.synchronize_inputs()
-        self._session.run_with_iobinding(binding)
-        binding.synchronize_outputs()
-        return binding.copy_outputs_to_cpu()
+    def seconds(self, lanes: int) -> float:
+        """How long a run takes: the least of a few, since the first also chooses its kernels."""
+        run = partial(self.run, _blank_feeds(self.spec, lanes))
+        return min(timeit.repeat(run, number=1, repeat=4))
 
-    def _place(self, device: str, threads: int) -> tuple[str, str]:
+    def _place(self, device: str) -> str:
+        """Decide which batches go to the GPU, and say why."""
         if device == "cpu":
-            return "cpu", "as asked"
-        if device == "auto" and len(self.content) < _AUTO_CUDA_BYTES:
-            return "cpu", "the model is too small to gain from a GPU"
+            return "as asked"
+        if device == "auto" and self.size < _AUTO_CUDA_BYTES:
+            return "the model is too small to gain from a GPU"
         try:
-            self._session = _open_cuda_session(self.content, threads)
+            self._cuda_session = _open_cuda_session(self.content, self.threads)
         except Exception as error:
             reason = f"CUDA does not load: {brief(error)}"
             if device == "auto":
-                return "cpu", reason
+                return reason
             raise ModelError(
                 f"{reason}. It needs an NVIDIA GPU, its driver and the `cuda` extra; "
                 "or use --device cpu"
             ) from None
-        return "cuda", "as asked" if device == "cuda" else "CUDA loads and the model is large"
+        if device == "cuda":
+            self._cuda_lanes = 0
+            return "as asked"
+        gaining = math.inf
+        for lanes in reversed(_TIMED_LANES):
+            if self._seconds_on(lanes, gpu=True) >= self._seconds_on(lanes, gpu=False):
+                break
+            gaining = lanes
+        self._cuda_lanes = gaining
+        if gaining == math.inf:
+            del self._cuda_session
+            return f"CUDA is slower, even for {_TIMED_LANES[-1]} lanes"
+        return f"CUDA is faster from {gaining} lanes up, and smaller batches use the CPU"
+
+    def _seconds_on(self, lanes: int, gpu: bool) -> float:
+        self._cuda_lanes = 0 if gpu else math.inf
+        return self.seconds(lanes)
 
     def _check_interface(self) -> None:
         """Run two batch sizes, so that a graph at odds with its metadata fails now."""
@@ -113,6 +127,26 @@ class Model:
                         f"the graph does not fit its metadata ({name} is "
                         f"{result.dtype}{list(result.shape)}, not {dtype}{[lanes, *shape]})"
                     )
+
+
+def run_bound(
+    session: onnxruntime.InferenceSession,
+    device: str,
+    outputs: Sequence[str],
+    feeds: dict[str, np.ndarray],
+) -> list[np.ndarray]:
+    """Run with I/O binding: each input and output crosses to or from the device once."""
+    # The binding borrows these buffers, so they must outlive the run.
+    inputs = {name: np.ascontiguousarray(value) for name, value in feeds.items()}
+    binding = session.io_binding()
+    for name, value in inputs.items():
+        binding.bind_cpu_input(name, value)
+    for name in outputs:
+        binding.bind_output(name, device)
+    binding.synchronize_inputs()
+    session.run_with_iobinding(binding)
+    binding.synchronize_outputs()
+    return binding.copy_outputs_to_cpu()
 
 
 def lowest(field: Field, lanes: int) -> np.ndarray:

@@ -1,160 +1,214 @@
-"""Gathers the steps of all streams into batches, without ever waiting for one to fill.
+"""Gathers the light steps of all streams into batches, without ever waiting for one to fill.
 
-A batch is whatever arrived while the last one ran, so it grows with the load.
+A batch is whatever arrived while the last one ran, so it grows with the load. It runs on the event
+loop, and is always brief: any step that would make it long is left to `LoneSteps`.
 """
 
 import asyncio
-import logging
+import hashlib
 import time
+from collections import deque
 
-from believer.deploy.errors import Overloaded, ServingError, internal_error
+from believer.deploy.errors import ServingError, as_refusal
+from believer.deploy.network import SMALL_BYTES
+from believer.deploy.server.budget import Ticket, too_many_waiting
 from believer.deploy.server.config import Limits
+from believer.deploy.server.lone_steps import Deferred, LoneSteps
 from believer.deploy.server.metrics import Metrics
-from believer.deploy.server.store import Store
+from believer.deploy.server.runner import BRIEF_BYTES, Runner
+from believer.deploy.server.store import STALE, Store
 from believer.deploy.session.engine import Engine
+from believer.deploy.session.messages import parse, read_request, write_reply
+from believer.deploy.session.state import SessionHead
 from believer.deploy.session.step import Step
 from believer.v1 import agent_pb2 as pb
 
-log = logging.getLogger("believer.serve")
-
 Outcome = bytes | ServingError  # A serialised reply, or a refusal.
-Waiter = tuple[pb.StepRequest, int, asyncio.Future[Outcome]]  # With the request's size.
+Verdict = Outcome | Deferred
+Waiter = tuple[bytes, Ticket, asyncio.Future[Verdict]]
 
-# A longer run goes to a thread, so that health checks and new messages are not kept waiting.
-# For a shorter one, the hand-over would cost more than it saves.
-_INLINE_SECONDS = 0.005
+# What one batch may hold. For less than these seconds, a thread would cost more than it saves.
+_BATCH_SECONDS = 0.003
+_BATCH_STEPS = 256
+_BATCH_BYTES = 2**20
 _JOINING_ROUNDS = 8  # Bounds the delay of a batch under a flood that never pauses.
+_WAITER_BYTES = 512  # Beside its request.
 
 
 class Batcher:
-    def __init__(self, store: Store, limits: Limits, metrics: Metrics) -> None:
+    def __init__(self, store: Store, runner: Runner, limits: Limits, metrics: Metrics) -> None:
         self._store = store
+        self._runner = runner
         self._metrics = metrics
-        self._max_waiting_bytes = limits.max_waiting_mb * 2**20
-        self._waiting: list[Waiter] = []
+        self.alone = LoneSteps(store, runner, limits, metrics)
+        self._max_waiting_bytes = limits.max_waiting_bytes / 4
+        self._waiting: deque[Waiter] = deque()
         self._waiting_bytes = 0
         self._worker: asyncio.Task[None] | None = None
-        self._sole_session: str | None = None
+        self._sole_caller: Ticket | None = None
         self._loop = asyncio.get_running_loop()
-        self.running = 0  # Batches begun and not yet answered.
+        self._batches = 0  # Begun and not yet answered.
         self.last_active = 0.0  # By `time.perf_counter`.
 
-    async def step(self, request: pb.StepRequest, size: int) -> Outcome:
-        if request.session_id == self._sole_session and not (self._worker or self.running):
-            # Nobody else has stepped since this session last did, so there is no batch to join.
-            return (await self._answer([request]))[0]
-        if self._waiting and self._waiting_bytes + size > self._max_waiting_bytes:
-            return Overloaded("too many steps are waiting: try again shortly")
-        outcome = self._loop.create_future()
-        self._waiting.append((request, size, outcome))
-        self._waiting_bytes += size
-        if self._worker is None:
-            self._worker = self._loop.create_task(self._work())
-        return await outcome
+    @property
+    def running(self) -> bool:
+        return bool(self._batches or self._worker or self.alone.busy)
+
+    async def step(self, payload: bytes, ticket: Ticket) -> Outcome:
+        """Take a serialised step. Whatever it holds beyond a little is charged to `ticket`."""
+        verdict: Verdict
+        if len(payload) > SMALL_BYTES:
+            verdict = Deferred()
+        elif ticket is self._sole_caller and not (self._worker or self._batches):
+            # Nobody else has stepped since this stream last did, so there is no batch to join.
+            (verdict,) = await self._answer([payload])
+        elif self._waiting and self._waiting_bytes + len(payload) > self._max_waiting_bytes:
+            return too_many_waiting()
+        else:
+            future = self._loop.create_future()
+            self._waiting.append((payload, ticket, future))
+            self._waiting_bytes += len(payload) + _WAITER_BYTES
+            if self._worker is None:
+                self._worker = self._loop.create_task(self._work())
+            verdict = await future
+        if isinstance(verdict, Deferred):
+            verdict = await self.alone.take(payload, verdict, ticket)
+            self.last_active = time.perf_counter()
+        return verdict
 
     async def _work(self) -> None:
         """Its own task, so that a cancelled stream cannot take its batch down with it."""
         while self._waiting:
             await self._let_arrivals_join()
-            batch = self._next_batch()
-            self._sole_session = next(iter(batch)) if len(batch) == 1 else None
-            outcomes = await self._answer([waiter[0] for waiter in batch.values()])
-            for (_, _, future), outcome in zip(batch.values(), outcomes, strict=True):
+            batch: list[Waiter] = []
+            size = 0
+            while self._waiting and len(batch) < _BATCH_STEPS and size < _BATCH_BYTES:
+                batch.append(self._waiting.popleft())
+                size += len(batch[-1][0]) + _WAITER_BYTES
+            self._waiting_bytes -= size
+            self._sole_caller = batch[0][1] if len(batch) == 1 else None
+            verdicts = await self._answer([waiter[0] for waiter in batch])
+            for (_, _, future), verdict in zip(batch, verdicts, strict=True):
                 if not future.cancelled():
-                    future.set_result(outcome)
+                    future.set_result(verdict)
         self._worker = None
 
     async def _let_arrivals_join(self) -> None:
         """Let requests that gRPC already holds reach the queue. This never sleeps."""
+        until = time.perf_counter() + _BATCH_SECONDS
         for _ in range(_JOINING_ROUNDS):
             before = len(self._waiting)
             # One turn of the loop collects gRPC's events, and the next runs their handlers.
             await asyncio.sleep(0)
             await asyncio.sleep(0)
-            if len(self._waiting) == before:
+            if len(self._waiting) == before or time.perf_counter() > until:
                 return
 
-    def _next_batch(self) -> dict[str, Waiter]:
-        """At most one request of each session, so a batch never has more lanes than are live."""
-        batch: dict[str, Waiter] = {}
-        self._waiting = [
-            waiter
-            for waiter in self._waiting
-            if batch.setdefault(waiter[0].session_id, waiter) is not waiter
-        ]
-        self._waiting_bytes = sum(size for _, size, _ in self._waiting)
-        return batch
-
-    async def _answer(self, requests: list[pb.StepRequest]) -> list[Outcome]:
+    async def _answer(self, payloads: list[bytes]) -> list[Verdict]:
         started = time.perf_counter()
-        self.running += 1
+        self._batches += 1
         try:
-            outcomes, lanes = await self._take(requests)
-        except ServingError as error:
-            outcomes, lanes = [error] * len(requests), 0
-        except Exception:
-            log.exception("a batch failed")
-            outcomes, lanes = [internal_error()] * len(requests), 0
+            verdicts, steps, lanes = await self._take(payloads)
+        except Exception as error:
+            verdicts, steps, lanes = [as_refusal(error)] * len(payloads), len(payloads), 0
         finally:
-            self.running -= 1
+            self._batches -= 1
         self.last_active = time.perf_counter()
-        # The replies go out first.
-        self._loop.call_soon(self._record, len(requests), lanes, self.last_active - started)
-        return outcomes
+        if steps:  # The replies go out first.
+            self._loop.call_soon(self._metrics.batch, steps, lanes, self.last_active - started)
+        return verdicts
 
-    async def _take(self, requests: list[pb.StepRequest]) -> tuple[list[Outcome], int]:
-        """Each request's outcome, and how many lanes advanced."""
-        sessions = await self._store.fetch([request.session_id for request in requests])
-        verdicts: list[Step | Outcome] = []
-        by_engine: dict[Engine, list[Step]] = {}
-        for request, session in zip(requests, sessions, strict=True):
-            if isinstance(session, ServingError):
-                verdicts.append(session)
-                continue
+    async def _take(self, payloads: list[bytes]) -> tuple[list[Verdict], int, int]:
+        """Each request's verdict, how many of them are final, and how many lanes advanced."""
+        verdicts: list = [None] * len(payloads)
+        requests: dict[str, tuple[int, pb.StepRequest]] = {}  # By session.
+        for place, payload in enumerate(payloads):
             try:
-                verdict = session.consider(request)
+                request = parse(pb.StepRequest, payload)
             except ServingError as error:
-                verdicts.append(error.with_traceback(None))
+                verdicts[place] = as_refusal(error)
                 continue
-            verdicts.append(verdict)
-            if isinstance(verdict, Step):
-                by_engine.setdefault(session.engine, []).append(verdict)
+            id = request.session_id
+            if id in requests or id in self.alone.busy:
+                verdicts[place] = Deferred()
             else:
-                self._metrics.repeats.inc()
+                requests[id] = place, request
 
-        for engine, steps in by_engine.items():
-            if engine.expected_seconds(steps) < _INLINE_SECONDS:
-                engine.run(steps)
+        runs = _Runs()
+        places: list[int] = []
+        taken: list[tuple[SessionHead, Step]] = []
+        sessions = await self._store.fetch(list(requests))
+        for (place, request), session in zip(requests.values(), sessions, strict=True):
+            if not isinstance(session, SessionHead):
+                verdicts[place] = session or Deferred()
+                continue
+            engine = session.engine
+            try:
+                step = read_request(request, engine.formats, session.lanes)
+                step.digest = hashlib.sha256(payloads[place]).digest()
+                repeats = session.repeats(step)
+            except ServingError as error:
+                verdicts[place] = as_refusal(error)
+                continue
+            if repeats or self._runner.has_backlog(engine, step) or not runs.admit(engine, step):
+                verdicts[place] = Deferred(session, step)
             else:
-                await asyncio.to_thread(engine.run, steps)
-        computed = [
-            (session, step)
-            for session, step in zip(sessions, verdicts, strict=True)
-            if isinstance(step, Step)
-            and step.error is None
-            and not isinstance(session, ServingError)
-        ]
-        applied = iter(await self._store.commit(computed) if computed else ())
+                places.append(place)
+                taken.append((session, step))
 
-        outcomes: list[Outcome] = []
         lanes = 0
-        for request, step in zip(requests, verdicts, strict=True):
-            if not isinstance(step, Step):
-                outcomes.append(step)
-            elif step.error:
-                outcomes.append(step.error)
-            elif next(applied):
-                outcomes.append(step.reply)
-                lanes += step.count
-            else:
-                # Another stream or replica took this step first. A second look finds its reply
-                # if it was the same request, and an error if not.
-                (outcome,), more = await self._take([request])
-                outcomes.append(outcome)
-                lanes += more
-        return outcomes, lanes
+        if taken:
+            await self._store.lend(taken)
+            runs.run()
+            await self._store.commit([pair for pair in taken if not pair[1].error])
+            for place, (_, step) in zip(places, taken, strict=True):
+                if step.error:
+                    verdicts[place] = Deferred() if step.error is STALE else step.error
+                else:
+                    verdicts[place] = step.reply
+                    lanes += step.count
+        return verdicts, len(verdicts) - list(map(type, verdicts)).count(Deferred), lanes
 
-    def _record(self, steps: int, lanes: int, seconds: float) -> None:
-        self._metrics.batch_steps.observe(steps)
-        self._metrics.batch_seconds.observe(seconds)
-        self._metrics.lane_steps.inc(lanes)
+
+class _Runs:
+    """The runs of models that one batch makes."""
+
+    _seconds = 0.0
+    _bytes = 0
+
+    def __init__(self) -> None:
+        self._runs: list[tuple[Engine, list[Step]]] = []
+        self._open: dict[Engine, tuple[list[Step], int]] = {}  # Each one's last, and its lanes.
+
+    def admit(self, engine: Engine, step: Step) -> bool:
+        """Add `step`, unless it is heavy or would make the batch long."""
+        count = step.count
+        steps, lanes = self._open.get(engine) or (None, 0)
+        if steps is None or lanes + count > engine.run_lanes:
+            steps, lanes, seconds = None, 0, engine.seconds(count)
+        else:
+            seconds = count * engine.lane_seconds
+        reply_bytes, record_bytes = engine.reply_bytes(step), count * engine.record_bytes
+        if (
+            count > engine.run_lanes
+            or reply_bytes > SMALL_BYTES
+            or reply_bytes + record_bytes > BRIEF_BYTES
+            or self._seconds + seconds > _BATCH_SECONDS
+            or self._bytes + record_bytes > _BATCH_BYTES
+        ):
+            return False
+        self._seconds += seconds
+        self._bytes += record_bytes
+        if steps is None:
+            self._runs.append((engine, steps := []))
+        steps.append(step)
+        self._open[engine] = steps, lanes + count
+        return True
+
+    def run(self) -> None:
+        for engine, admitted in self._runs:
+            if steps := [step for step in admitted if not step.error]:
+                engine.run(steps)
+            for step in steps:
+                if not step.error:
+                    step.reply = write_reply(step)

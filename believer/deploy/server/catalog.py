@@ -16,6 +16,12 @@ from believer.errors import BelieverError
 log = logging.getLogger("believer.serve")
 
 
+def timed_engine(model: Model) -> Engine:
+    engine = Engine(model)
+    engine.measure_pace()
+    return engine
+
+
 class NamedModel:
     """The current version of one named model."""
 
@@ -24,7 +30,7 @@ class NamedModel:
         self.path = path
         # Taken before the read, so that a write during it is noticed at the next check.
         self.signature = _signature(path)
-        self.engine = Engine(Model.read(path, config.device, config.threads))
+        self.engine = timed_engine(Model.read(path, config.device, config.threads))
         self.description = self.engine.describe(name)
 
     def __str__(self) -> str:

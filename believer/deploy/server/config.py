@@ -3,14 +3,23 @@
 import math
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import NamedTuple
 
 from believer.deploy.errors import Overloaded
 from believer.errors import BelieverError
 
 
+class Usage(NamedTuple):
+    """What a store holds."""
+
+    sessions: int
+    lanes: int
+    bytes: int
+
+
 @dataclass(frozen=True)
 class Limits:
-    """With a shared store, `max_sessions` and `max_lanes` count across all its replicas."""
+    """With a shared store, what is stored counts across all its replicas."""
 
     idle_seconds: float
     max_sessions: int
@@ -19,6 +28,7 @@ class Limits:
     max_streams: int
     max_message_mb: float
     max_waiting_mb: float
+    max_stored_mb: float
     max_stored_models: int
 
     def __post_init__(self) -> None:
@@ -33,14 +43,41 @@ class Limits:
     def max_message_bytes(self) -> int:
         return math.ceil(self.max_message_mb * 2**20)
 
-    def check_room(self, sessions: int, lanes: int, new_lanes: int) -> None:
-        """Refuse a new session beside `sessions` live ones that hold `lanes` lanes."""
-        if sessions >= self.max_sessions:
+    @property
+    def max_waiting_bytes(self) -> int:
+        return math.ceil(self.max_waiting_mb * 2**20)
+
+    @property
+    def max_step_bytes(self) -> int:
+        """A short queue does not rule wide steps out: they are then taken one at a time."""
+        return max(self.max_waiting_bytes, 256 * 2**20)
+
+    @property
+    def max_stored_bytes(self) -> int:
+        return math.ceil(self.max_stored_mb * 2**20)
+
+    def check_room(self, live: Usage, lanes: int, size: int) -> None:
+        """Refuse a new session of these lanes and bytes, unless it fits beside the live ones."""
+        if live.sessions >= self.max_sessions:
             raise Overloaded(f"the server is at its limit of {self.max_sessions} sessions")
-        if lanes + new_lanes > self.max_lanes:
+        if live.lanes + lanes > self.max_lanes:
             raise Overloaded(
-                f"{new_lanes} more lanes would pass the server's limit of {self.max_lanes}"
+                f"{lanes} more lanes would pass the server's limit of {self.max_lanes}"
             )
+        if live.bytes + size > self.max_stored_bytes:
+            raise self.too_many_bytes(size)
+
+    def too_many_bytes(self, size: int) -> Overloaded:
+        return Overloaded(
+            f"{size / 2**20:.3g} MB more would pass the server's limit of "
+            f"{self.max_stored_mb:g} MB for sessions (--max-stored-mb)"
+        )
+
+    def too_many_models(self) -> Overloaded:
+        return Overloaded(
+            f"the server is at its limit of {self.max_stored_models} models, and live sessions "
+            "are pinned to them all"
+        )
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,9 @@ import importlib.util
 import logging
 import signal
 import socket
+import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 
 import grpc
@@ -16,10 +18,11 @@ from prometheus_client import start_http_server
 
 from believer.deploy.errors import ServingError
 from believer.deploy.event_loop import run
-from believer.deploy.network import KEEPALIVE_OPTIONS, split_address
+from believer.deploy.network import KEEPALIVE_OPTIONS, SMALL_BYTES, split_address
 from believer.deploy.server.catalog import Catalog
 from believer.deploy.server.config import ServerConfig
 from believer.deploy.server.metrics import Metrics
+from believer.deploy.server.runner import Runner
 from believer.deploy.server.security import AccessControl
 from believer.deploy.server.service import SERVICE, Service
 from believer.deploy.server.store import MemoryStore, Store
@@ -32,15 +35,20 @@ SERVER_OPTIONS = [
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.so_reuseport", 0),  # A second server would otherwise silently share the port.
+    # gRPC would otherwise take in megabytes of each call's requests before they are asked for.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", SMALL_BYTES),
 ]
 _SWEEP_SECONDS = 0.5
 _QUIET_SECONDS = 1.0  # Sessions this long without a step are not worth delaying a shutdown for.
 _SPARE_CALLS = 1024  # Room for unary calls and probes beside a full set of streams.
+_CHORE_THREADS = 4
 _Status = health_pb2.HealthCheckResponse
 
 
 def serve(config: ServerConfig) -> None:
     """Serve until SIGTERM or SIGINT. Prints each address to stdout once it accepts calls."""
+    sys.setswitchinterval(0.0002)  # The longest that a busy thread keeps the event loop waiting.
     run(Server(config).run())
 
 
@@ -61,7 +69,13 @@ class Server:
                 await self._store.sweep()
             except ServingError as error:
                 raise BelieverError(f"{error}: {error.__cause__}") from None
-            self._service = Service(self._catalog, self._store, config.limits, self._metrics)
+            # Copies of large steps take turns, which bounds the memory that they pass through.
+            asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_CHORE_THREADS))
+            runner = Runner(1)
+            stack.callback(runner.close)
+            self._service = Service(
+                self._catalog, self._store, runner, config.limits, self._metrics
+            )
             self._health = health.aio.HealthServicer()
             await self._health.set(SERVICE, _Status.SERVING)
             stopping = self._catch_signals()
@@ -87,10 +101,10 @@ class Server:
 
     def _open_store(self) -> Store:
         if not self._config.store:
-            return MemoryStore(self._config.limits)
+            return MemoryStore(self._config.limits, self._catalog)
         if not importlib.util.find_spec("redis"):
             raise BelieverError('--store needs the `redis` extra: pip install ".[redis]"')
-        from believer.deploy.server.redis_store import RedisStore
+        from believer.deploy.server.shared.store import RedisStore
 
         return RedisStore(self._config.store, self._config, self._catalog)
 
@@ -163,10 +177,10 @@ class Server:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             try:
-                sessions, lanes = await self._store.sweep()
+                usage = await self._store.sweep()
             except ServingError as error:
                 if reachable:
-                    log.error("%s: %s", error, error.__cause__)
+                    log.error("not ready: %s", error)
                     await self._health.set(SERVICE, _Status.NOT_SERVING)
                 reachable = False
                 continue
@@ -174,8 +188,9 @@ class Server:
                 log.info("the session store is back")
                 await self._health.set(SERVICE, _Status.SERVING)
             reachable = True
-            self._metrics.sessions.set(sessions)
-            self._metrics.lanes.set(lanes)
+            self._metrics.sessions.set(usage.sessions)
+            self._metrics.lanes.set(usage.lanes)
+            self._metrics.stored_bytes.set(usage.bytes)
 
     async def _drain(self) -> None:
         """Refuse new sessions, and let work finish. A second signal cuts this short."""
@@ -191,9 +206,9 @@ class Server:
 
         # Sessions in memory end with this process, so those in use get time to finish. Those in
         # a shared store go on at another replica.
-        while not self._store.shared and (await self._store.sweep())[0]:
+        while not self._store.shared and (await self._store.sweep()).sessions:
             quiet = time.perf_counter() - batcher.last_active > _QUIET_SECONDS
-            if quiet or not await may_wait():
+            if (quiet and not batcher.running) or not await may_wait():
                 break
         service.accepts_steps = False
         while batcher.running and await may_wait():

@@ -35,4 +35,15 @@ class Metrics:
         )
         self.sessions = Gauge("believer_sessions", "Live sessions in the store.", registry=registry)
         self.lanes = Gauge("believer_lanes", "Live lanes in the store.", registry=registry)
+        self.stored_bytes = Gauge(
+            "believer_stored_bytes", "What counts towards --max-stored-mb.", registry=registry
+        )
+        self.waiting_bytes = Gauge(
+            "believer_waiting_bytes", "What counts towards --max-waiting-mb.", registry=registry
+        )
         self.streams = Gauge("believer_streams", "Open step streams.", registry=registry)
+
+    def batch(self, steps: int, lanes: int, seconds: float) -> None:
+        self.batch_steps.observe(steps)
+        self.batch_seconds.observe(seconds)
+        self.lane_steps.inc(lanes)

@@ -1,153 +1,200 @@
 """The handlers of `believer.v1.Agent`.
 
 They take and return bytes: a stored reply goes out as it is, and a request that does not parse
-gets INVALID_ARGUMENT where gRPC's own parsing would report an internal error.
+gets INVALID_ARGUMENT where gRPC's own parsing would report an internal error. To gRPC, each takes
+a stream of requests, which is the same on the wire and leaves it to `Intake` when one is read.
 """
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeAlias
 
 import grpc
-from google.protobuf.message import DecodeError, Message
 
 from believer.deploy.errors import (
     InvalidRequest,
     Overloaded,
     ServingError,
     Unavailable,
-    internal_error,
+    as_refusal,
     unknown_session,
 )
+from believer.deploy.network import SMALL_BYTES
 from believer.deploy.server.batcher import Batcher
+from believer.deploy.server.budget import Budget, Ticket
 from believer.deploy.server.catalog import Catalog, NamedModel
 from believer.deploy.server.config import Limits
+from believer.deploy.server.intake import Intake
 from believer.deploy.server.metrics import Metrics
+from believer.deploy.server.opening import Opener, Upload
+from believer.deploy.server.runner import Runner
 from believer.deploy.server.store import Store
-from believer.deploy.session.state import SessionState
-from believer.deploy.session.step import refusal
-from believer.deploy.stream import ServerStream
+from believer.deploy.session.messages import Parsed, parse, parse_step, write_refusal
+from believer.deploy.session.state import SessionHead
 from believer.v1 import agent_pb2 as pb
 
 log = logging.getLogger("believer.serve")
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Agent"].full_name
-_WIDE_SESSION_LANES = 256
-Request = TypeVar("Request", bound=Message)
+Context: TypeAlias = grpc.aio.ServicerContext
+Method = Callable[[Context, Ticket], Awaitable[bytes | None]]
 
 
 class Service:
-    def __init__(self, catalog: Catalog, store: Store, limits: Limits, metrics: Metrics) -> None:
+    def __init__(
+        self, catalog: Catalog, store: Store, runner: Runner, limits: Limits, metrics: Metrics
+    ) -> None:
         self._catalog = catalog
         self._store = store
         self._limits = limits
         self._metrics = metrics
+        self.batcher = Batcher(store, runner, limits, metrics)
+        self._opener = Opener(store, self.batcher.alone, limits)
+        self._intake = Intake(limits.max_message_bytes)
+        self._in_hand = Budget(limits.max_waiting_bytes)
+        self._expected = Budget(limits.max_waiting_bytes)  # The next requests of heavy streams.
         self._streams = 0
-        self._opening_wide = asyncio.Lock()
         metrics.streams.set_function(lambda: self._streams)
-        self.batcher = Batcher(store, limits, metrics)
+        metrics.waiting_bytes.set_function(lambda: self._in_hand.used)
         self.accepts_sessions = True
         self.accepts_steps = True
 
     def handler(self) -> grpc.GenericRpcHandler:
+        one_reply, replies = (
+            grpc.stream_unary_rpc_method_handler,
+            grpc.stream_stream_rpc_method_handler,
+        )
         methods = {
-            "Describe": self._unary(self._describe),
-            "OpenSession": self._unary(self._open),
-            "Step": self._unary(self._step),
-            "Steps": grpc.stream_stream_rpc_method_handler(self._steps),
-            "CloseSession": self._unary(self._close),
+            "Describe": one_reply(self._guarded(self._describe)),
+            "OpenSession": one_reply(self._guarded(self._open)),
+            "Step": one_reply(self._guarded(self._step)),
+            "Steps": replies(self._guarded(self._steps)),
+            "SaveSession": replies(self._guarded(self._save)),
+            "RestoreSession": one_reply(self._guarded(self._restore)),
+            "CloseSession": one_reply(self._guarded(self._close)),
         }
         return grpc.method_handlers_generic_handler(SERVICE, methods)
 
-    async def _describe(self, payload: bytes) -> bytes:
-        _parse(pb.DescribeRequest, payload)
+    async def _describe(self, context: Context, ticket: Ticket) -> bytes:
+        await self._request(pb.DescribeRequest, context, ticket)
         models = [entry.description for entry in self._catalog.entries.values()]
         return pb.DescribeReply(models=models).SerializeToString()
 
-    async def _open(self, payload: bytes) -> bytes:
-        request = _parse(pb.OpenRequest, payload)
+    async def _open(self, context: Context, ticket: Ticket) -> bytes:
+        request = await self._request(pb.OpenRequest, context, ticket)
+        entry = self._model_to_open(request.model)
+        return self._opened(entry, await self._opener.begin(entry.engine, request))
+
+    async def _restore(self, context: Context, ticket: Ticket) -> bytes:
+        async def more() -> bytes | None:
+            payload = await self._intake.read(context, ticket)
+            return None if payload is None else parse(pb.SnapshotPart, payload).data
+
+        first = parse(pb.SnapshotPart, await self._intake.read(context, ticket) or b"")
+        entry, upload = self._model_to_open(first.model), Upload(first.data, more)
+        del first
+        return self._opened(entry, *await self._opener.restore(entry.engine, upload))
+
+    async def _save(self, context: Context, ticket: Ticket) -> None:
+        request = await self._request(pb.SaveRequest, context, ticket)
+        async for data in self._opener.save(request.session_id):
+            await _write(context, pb.SnapshotPart(data=data).SerializeToString())
+
+    async def _close(self, context: Context, ticket: Ticket) -> bytes:
+        request = await self._request(pb.CloseRequest, context, ticket)
+        if not await self._store.remove(request.session_id):
+            raise unknown_session()
+        return pb.CloseReply().SerializeToString()
+
+    async def _step(self, context: Context, ticket: Ticket) -> bytes:
+        outcome = await self._take(await self._intake.read(context, ticket) or b"", ticket)
+        if isinstance(outcome, ServingError):
+            raise outcome
+        return outcome
+
+    async def _steps(self, context: Context, ticket: Ticket) -> None:
+        """A request is read only once the last reply is sent, so flow control stalls a client
+        that sends without reading."""
+        if self._streams >= (limit := self._limits.max_streams):
+            raise Overloaded(f"the server is at its limit of {limit} streams")
+        self._streams += 1
+        expected = Ticket(self._expected)
+        try:
+            await _write(context, None)
+            payload = await self._intake.read(context, ticket, may_idle=True)
+            while isinstance(payload, bytes):
+                size = len(payload)
+                reply = await self._take(payload, ticket)
+                if not isinstance(reply, bytes):
+                    reply = self._refusal(reply, payload)
+                payload = None  # An idle stream should not hold on to its last step.
+                await _write(context, reply)
+                del reply
+                if ticket.size:
+                    ticket.release()
+                if size > SMALL_BYTES and not expected.fits(size):
+                    raise Unavailable("too many streams carry large steps: open another")
+                payload = await context.read()
+        finally:
+            self._streams -= 1
+            expected.release()
+
+    def _take(self, payload: bytes, ticket: Ticket) -> Awaitable[bytes | ServingError]:
+        if not self.accepts_steps:
+            raise _shutting_down()
+        return self.batcher.step(payload, ticket)
+
+    async def _request(self, kind: type[Parsed], context: Context, ticket: Ticket) -> Parsed:
+        payload = await self._intake.read(context, ticket) or b""
+        if len(payload) > SMALL_BYTES:
+            raise InvalidRequest(f"the message is too long for a {kind.__name__}")
+        return parse(kind, payload)
+
+    def _model_to_open(self, name: str) -> NamedModel:
         if not self.accepts_sessions:
-            raise Unavailable("the server is shutting down")
-        entry = self._catalog.choose(request.model)
-        if request.lanes > self._limits.max_session_lanes:
-            raise Overloaded(
-                f"a session has at most {self._limits.max_session_lanes} lanes, got {request.lanes}"
-            )
-        if request.lanes <= _WIDE_SESSION_LANES:
-            session = await self._begin(entry, request)
-        else:
-            # Wide sessions take turns, and are refused before their lanes are allocated.
-            async with self._opening_wide:
-                self._limits.check_room(*await self._store.sweep(), request.lanes)
-                session = await self._begin(entry, request)
+            raise _shutting_down()
+        return self._catalog.choose(name)
+
+    def _opened(
+        self, entry: NamedModel, session: SessionHead, restarts: Sequence[int] = ()
+    ) -> bytes:
         return pb.OpenReply(
             session_id=session.id,
             model=entry.description,
             lanes=session.lanes,
             idle_seconds=self._limits.idle_seconds,
             max_message_bytes=self._limits.max_message_bytes,
+            restarts=restarts,
         ).SerializeToString()
 
-    async def _begin(self, entry: NamedModel, request: pb.OpenRequest) -> SessionState:
-        session = SessionState.begin(entry.engine, request)
-        await self._store.add(session)
-        return session
-
-    async def _close(self, payload: bytes) -> bytes:
-        if not await self._store.remove(_parse(pb.CloseRequest, payload).session_id):
-            raise unknown_session()
-        return pb.CloseReply().SerializeToString()
-
-    async def _step(self, payload: bytes) -> bytes:
-        outcome = await self.batcher.step(_parse(pb.StepRequest, payload), len(payload))
-        if isinstance(outcome, ServingError):
-            raise outcome
-        return outcome
-
-    async def _steps(self, requests: Any, context: grpc.aio.ServicerContext) -> None:
-        if self._streams >= self._limits.max_streams:
-            limit = self._limits.max_streams
-            await self._abort(context, Overloaded(f"the server is at its limit of {limit} streams"))
-        self._streams += 1
-        try:
-            await ServerStream(context).serve(self._reply_to)
-        except Unavailable as error:
-            await self._abort(context, error)
-        finally:
-            self._streams -= 1
-
-    async def _reply_to(self, payload: bytes) -> bytes:
-        if not self.accepts_steps:
-            raise Unavailable("the server is shutting down")
-        try:
-            request = _parse(pb.StepRequest, payload)
-        except InvalidRequest as error:
-            return self._refusal(error, 0)
-        outcome = await self.batcher.step(request, len(payload))
-        return outcome if isinstance(outcome, bytes) else self._refusal(outcome, request.step)
-
-    def _unary(self, method: Callable[[bytes], Awaitable[bytes]]) -> grpc.RpcMethodHandler:
-        async def handle(payload: bytes, context: grpc.aio.ServicerContext) -> bytes:
+    def _guarded(self, method: Method) -> Callable[[Any, Context], Awaitable[bytes | None]]:
+        async def handle(requests: Any, context: Context) -> bytes | None:
+            ticket = Ticket(self._in_hand)
+            context.add_done_callback(ticket.release)  # Once the reply has left.
             try:
-                return await method(payload)
-            except ServingError as error:
-                failure = error
-            except Exception:
-                # gRPC would send the exception's text to the client.
-                log.exception("a call failed")
-                failure = internal_error()
-            return await self._abort(context, failure)
+                return await method(context, ticket)
+            except _ClientGone:
+                return None
+            except Exception as error:  # gRPC would send its text to the client.
+                refusal = as_refusal(error)
+                code, details = refusal.code, str(refusal)
+                self._count(refusal)
+                del refusal
+            # Raising here would tie the request to a traceback, until the next collection.
+            context.set_code(code)
+            context.set_details(details)
+            return None
 
-        return grpc.unary_unary_rpc_method_handler(handle)
+        return handle
 
-    def _refusal(self, error: ServingError, step: int) -> bytes:
+    def _refusal(self, error: ServingError, payload: bytes) -> bytes:
         self._count(error)
-        return refusal(error, step).SerializeToString()
-
-    async def _abort(self, context: grpc.aio.ServicerContext, error: ServingError) -> Any:
-        self._count(error)
-        await context.abort(error.code, str(error))
+        number = 0
+        with suppress(InvalidRequest):
+            number = parse_step(payload, self._limits.max_session_lanes).step
+        return write_refusal(error, number)
 
     def _count(self, error: ServingError) -> None:
         self._metrics.refusals.labels(error.code.name).inc()
@@ -156,8 +203,17 @@ class Service:
         log.log(level, "refused with %s: %s", error.code.name, error)
 
 
-def _parse(kind: type[Request], payload: bytes) -> Request:
+class _ClientGone(Exception):
+    pass
+
+
+async def _write(context: Context, reply: bytes | None) -> None:
+    """Send a reply, or for None the headers that come before any."""
     try:
-        return kind.FromString(payload)
-    except DecodeError:
-        raise InvalidRequest(f"the message is not a valid {kind.__name__}") from None
+        await (context.send_initial_metadata(()) if reply is None else context.write(reply))
+    except (grpc.aio.BaseError, asyncio.InvalidStateError):
+        raise _ClientGone from None
+
+
+def _shutting_down() -> Unavailable:
+    return Unavailable("the server is shutting down")

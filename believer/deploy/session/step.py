@@ -1,96 +1,69 @@
-"""One step of a session, from its request to its reply."""
+"""One step of a session, from what the caller gave to what the model made of it."""
 
 import numpy as np
 
 from believer.deploy.errors import InvalidRequest, ServingError
-from believer.deploy.session.tensors import Formats
-from believer.v1 import agent_pb2 as pb
+
+BELIEF = ("belief_mean", "belief_spread")
+# Rows of lanes, end to end. Wide ones are byte arrays of NumPy, which copies without the GIL.
+Records = bytes | bytearray | np.ndarray
 
 
 class Step:
-    """A session's next step, with its sizes checked. The engine checks its values.
+    """Tensors are bytes whose sizes have been checked. The engine checks their values.
 
-    The engine replaces `records`, those of the step's lanes, with their next values, and sets
-    either `reply` or `error`.
+    Attributes:
+        count: How many lanes step.
+        lanes: Which lanes, or None for all of the session's.
+        first, executed, mask: Empty where they were not given.
+        extras: The model's outputs that are wanted beside the action.
+        records: Those of the step's lanes. The session lends them, and the engine replaces them.
+        results: The action and then the extras. The engine sets either these or `error`.
     """
 
-    __slots__ = (
-        "as_values",
-        "count",
-        "digest",
-        "error",
-        "executed",
-        "first",
-        "lanes",
-        "mask",
-        "most_likely",
-        "number",
-        "observation",
-        "records",
-        "reply",
-        "with_belief",
-    )
+    number = 0
+    lanes: np.ndarray | None = None
+    first = executed = mask = b""
+    extras: tuple[str, ...] = ()
 
-    def __init__(
-        self,
-        request: pb.StepRequest,
-        digest: bytes,
-        formats: Formats,
-        lanes: int,
-        most_likely: bool,
-    ) -> None:
-        self.number = request.step
-        self.most_likely = most_likely
-        self.digest = digest
-        self.reply = b""
-        self.error: ServingError | None = None
+    most_likely = False
+    records: Records
+    results: list[np.ndarray]
+    error: ServingError | None = None
 
-        self.lanes: np.ndarray | None = None
-        self.records: bytes | bytearray = b""
-        self.count = count = lanes
-        if request.lanes:
-            self.lanes = _checked_lanes(request, lanes)
-            self.count = count = len(self.lanes)
+    # Only on a server.
+    digest = reply = b""
+    as_values = False
 
-        tensors = request.observation
-        if len(tensors) != len(formats.observation):
-            names = ", ".join(format.name for format in formats.observation)
-            raise InvalidRequest(f"got {len(tensors)} observation tensors, expected: {names}")
-        self.observation = [
-            format.unpack(tensors[index], count) for index, format in enumerate(formats.observation)
-        ]
-        self.as_values = bool(tensors[0].values)
+    def __init__(self, count: int, observation: list[bytes]) -> None:
+        self.count = count
+        self.observation = observation
 
-        self.first = bytes(request.first) if request.first else b""
-        if self.first and len(self.first) != count:
-            raise InvalidRequest(f"first has {len(self.first)} entries for {count} lanes")
+    def part(self, start: int, end: int) -> "Step":
+        """Some of its lanes as a step of their own, without their records."""
 
-        has_executed = request.HasField("executed")
-        self.executed = formats.action.unpack(request.executed, count) if has_executed else b""
+        def cut(data: bytes) -> bytes:
+            row = len(data) // self.count
+            return data[start * row : end * row]
 
-        if request.HasField("mask") != (formats.mask is not None):
-            raise InvalidRequest(
-                "this model was trained with action masks: give a mask with each step"
-                if formats.mask
-                else "this model was trained without action masks, and takes none"
-            )
-        self.mask = formats.mask.unpack(request.mask, count) if formats.mask else b""
-
-        self.with_belief = request.with_belief
-        if self.with_belief and not formats.belief.row_bytes:
-            raise InvalidRequest("this model has no belief to return")
+        part = Step(min(end, self.count) - start, list(map(cut, self.observation)))
+        part.first, part.executed, part.mask = cut(self.first), cut(self.executed), cut(self.mask)
+        part.extras, part.most_likely = self.extras, self.most_likely
+        return part
 
 
-def _checked_lanes(request: pb.StepRequest, available: int) -> np.ndarray:
-    if len(request.lanes) > available:
-        raise InvalidRequest(f"the step names {len(request.lanes)} lanes of {available}")
-    lanes = list(request.lanes)
-    if max(lanes) >= available:
-        raise InvalidRequest(f"there is no lane {max(lanes)}: the session has 0 to {available - 1}")
-    if len(set(lanes)) != len(lanes):
+def flat(records: Records) -> memoryview:
+    return memoryview(records).cast("B")  # type: ignore[arg-type]
+
+
+def checked_lanes(lanes: np.ndarray, available: int) -> np.ndarray:
+    """Whole numbers, as the indices of distinct lanes."""
+    if len(lanes) > available:
+        raise InvalidRequest(f"the step names {len(lanes)} lanes of {available}")
+    ordered = np.sort(lanes)
+    for lane in ordered[0], ordered[-1]:
+        if not 0 <= lane < available:
+            raise InvalidRequest(f"there is no lane {lane}: the session has 0 to {available - 1}")
+    if 1 in (ordered[1:] == ordered[:-1]).tobytes():
         raise InvalidRequest("the step names a lane twice")
-    return np.array(lanes)
-
-
-def refusal(error: ServingError, step: int = 0) -> pb.StepReply:
-    return pb.StepReply(step=step, error=pb.Error(code=error.code.value[0], message=str(error)))
+    return lanes.astype(np.intp)

@@ -2,16 +2,20 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from believer.deploy.errors import InvalidRequest
-from believer.spec import Field, Interface
+from believer.deploy.session.step import BELIEF
+from believer.spec import Field, ModelSpec
 from believer.v1 import agent_pb2 as pb
 
 if sys.byteorder != "little":
     raise ImportError("believer.deploy needs a little-endian machine")
+
+VALUES_AT_ONCE = 4096  # Python's numbers are slow to make, and other threads wait meanwhile.
 
 
 class Format:
@@ -22,7 +26,7 @@ class Format:
         self.dtype = np.dtype(field.dtype)
         self.shape = field.shape
         self.row_bytes = field.size * self.dtype.itemsize
-        self._size = field.size
+        self.size = field.size
         self._bounds = None if field.kind == "box" else field.bounds()
         if self.dtype.kind == "b":
             self._bounds = np.zeros(self.shape), np.ones(self.shape)
@@ -63,9 +67,9 @@ class Format:
         if tensor.values:
             if data:
                 raise InvalidRequest(f"{self.name} has both data and values: set one")
-            if len(tensor.values) != lanes * self._size:
-                raise self._wrong_size(len(tensor.values), "values", lanes, self._size)
-            return self.cast(np.array(tensor.values)).tobytes()
+            if len(tensor.values) != lanes * self.size:
+                raise self._wrong_size(len(tensor.values), "values", lanes, self.size)
+            return self.cast(to_array(tensor.values, np.float64)).tobytes()
         if len(data) != lanes * self.row_bytes:
             raise self._wrong_size(len(data), "bytes", lanes, self.row_bytes)
         return data
@@ -100,14 +104,40 @@ class Format:
 class Formats:
     """The format of every tensor in a model's steps."""
 
-    def __init__(self, interface: Interface, belief_size: int) -> None:
-        self.observation = [Format(field.name, field) for field in interface.observation]
-        self.action = Format("executed", interface.action)
+    def __init__(self, spec: ModelSpec) -> None:
+        self.observation = [Format(field.name, field) for field in spec.observation]
+        self.action = Format("executed", spec.action)
         self.first = Format("first", _plain("bool"))
-        self.mask = (
-            Format("mask", _plain("bool", interface.mask_size)) if interface.masked else None
-        )
-        self.belief = Format("belief", _plain("float32", belief_size))
+        self.mask = Format("mask", _plain("bool", spec.mask_size)) if spec.masked else None
+        # The outputs that a step may ask for beside its action.
+        self.extras = {
+            name: Format(name, _plain("float32", spec.code_size))
+            for name in (BELIEF if spec.code_size else ())
+        }
+
+    def mask_format(self, given: bool) -> Format:
+        """For a step that has a mask or needs one. It must be both."""
+        if self.mask is None:
+            raise InvalidRequest("this model was trained without action masks, and takes none")
+        if not given:
+            raise InvalidRequest(
+                "this model was trained with action masks: give a mask with each step"
+            )
+        return self.mask
+
+    def offered(self, extras: tuple[str, ...]) -> tuple[str, ...]:
+        for name in extras:
+            if name not in self.extras:
+                raise InvalidRequest(f"this model has no {name.partition('_')[0]} to return")
+        return extras
+
+
+def to_array(repeated: Sequence[float], dtype: type) -> np.ndarray:
+    """A repeated field of a message."""
+    array: np.ndarray = np.empty(len(repeated), dtype)
+    for start in range(0, len(array), VALUES_AT_ONCE):
+        array[start : start + VALUES_AT_ONCE] = repeated[start : start + VALUES_AT_ONCE]
+    return array
 
 
 def _plain(dtype: str, *shape: int) -> Field:

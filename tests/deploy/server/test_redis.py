@@ -7,7 +7,8 @@ import pytest
 import redis
 
 from believer.deploy import NotFound, OutOfOrder, Overloaded, ServingError, Unavailable, connect
-from believer.deploy.server.redis_store import MODELS, SESSION_PREFIX
+from believer.deploy.server.shared.layout import SESSION_PREFIX
+from believer.deploy.server.shared.models import MODELS
 from benchmarks.serving.processes import Believer, Redis
 from tests.deploy.models import build
 from tests.deploy.support import (
