@@ -1,12 +1,14 @@
 """Real servers on loopback, for the benchmarks and the tests."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +16,7 @@ from typing import Any, Self
 
 import psutil
 import trustme
+from prometheus_client.parser import text_string_to_metric_families
 
 
 class Process:
@@ -25,7 +28,7 @@ class Process:
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
         with self._log.open("a") as log:
-            options = {"stdout": log, "stderr": log, "start_new_session": True, **options}
+            options = {"stdout": log, "stderr": log, "process_group": 0, **options}
             self.popen = subprocess.Popen([str(part) for part in command], text=True, **options)
 
     def log(self) -> str:
@@ -33,6 +36,10 @@ class Process:
 
     def megabytes(self) -> float:
         return psutil.Process(self.popen.pid).memory_info().rss / 1e6
+
+    def peak_megabytes(self) -> float:
+        status = Path(f"/proc/{self.popen.pid}/status").read_text()
+        return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
 
     def kill(self) -> None:
         with suppress(ProcessLookupError):
@@ -78,12 +85,23 @@ class Believer(Process):
         self.address = self.addresses["serving"]
         self.target = f"grpc://{self.address}"
 
+    def metric(self, name: str, **labels: str) -> float:
+        """The sum of the samples with these labels. It needs `--metrics-address`."""
+        with urllib.request.urlopen(self.addresses["metrics"]) as page:
+            families = text_string_to_metric_families(page.read().decode())
+        samples = (
+            sample for family in families for sample in family.samples if sample.name == name
+        )
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
 
 class Redis(Process):
-    def __init__(self, *arguments: object, port: int | None = None) -> None:
+    def __init__(
+        self, *arguments: object, port: int | None = None, file: Path | None = None
+    ) -> None:
         self.port = port or free_port()
         settings = ["--bind", "127.0.0.1", "--port", self.port, "--save", ""]
-        super().__init__(["redis-server", *settings, *arguments])
+        super().__init__(["redis-server", *filter(None, [file]), *settings, *arguments])
         self.wait_for_port(self.port)
         self.url = f"redis://{self.address}"
 

@@ -15,8 +15,8 @@ import typer
 from believer.deploy import InvalidRequest, connect
 from believer.deploy.bench import sample_observation
 from believer.deploy.files import find_model
+from believer.tables import markdown
 from benchmarks.serving.processes import Believer, Redis
-from benchmarks.serving.tables import table
 
 _SAMPLES = 10
 _VISIT_SECONDS = 0.2
@@ -72,7 +72,7 @@ def main(
             sizes = [f"{process.megabytes():.1f}" for process in watched.values()]
             rows.append([f"{minutes * sample / _SAMPLES:g}", *sizes])
 
-    print(table(["Minute", *(f"{name}, MB" for name in watched)], rows))
+    print(markdown(["Minute", *(f"{name}, MB" for name in watched)], rows))
     print("\nIn all:", ", ".join(f"{count:,} {name}" for name, count in counts.items()))
 
 

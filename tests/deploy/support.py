@@ -6,7 +6,6 @@ import signal
 import socket
 import threading
 import time
-import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,7 +14,6 @@ import numpy as np
 import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from prometheus_client.parser import text_string_to_metric_families
 
 from believer.deploy import load
 from believer.v1 import agent_pb2 as pb
@@ -59,13 +57,6 @@ def assert_same(actions, expected):
 def replace_file(path, content):
     path.with_suffix(".new").write_bytes(content)
     path.with_suffix(".new").replace(path)
-
-
-def metric(server, name, **labels):
-    with urllib.request.urlopen(server.addresses["metrics"]) as page:
-        families = text_string_to_metric_families(page.read().decode())
-    samples = (sample for family in families for sample in family.samples)
-    return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
 
 
 def is_healthy(address, service="believer.v1.Agent"):

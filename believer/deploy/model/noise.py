@@ -56,13 +56,18 @@ class Noise:
         self._offsets = np.arange(words, dtype=np.uint64) * _word(_GAMMA)
         self._block = lru_cache(maxsize=64)(self._draw_block)
 
-    def __call__(self, keys: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    def __call__(
+        self, keys: np.ndarray, steps: np.ndarray, out: np.ndarray | None = None
+    ) -> np.ndarray:
         """keys, steps: uint64 [B] -> float32 [B, size]."""
+        noise = np.empty((len(keys), self._size), np.float32) if out is None else out
         if len(keys) > 1:
-            return self._draw(keys, steps)
-        # A lone lane pays for NumPy's calls and not for its numbers, so it draws many steps ahead.
-        block, row = divmod(steps.item(), _BLOCK_STEPS)
-        return self._block(keys.item(), block)[row : row + 1].copy()
+            noise[...] = self._draw(keys, steps)
+        else:
+            # A lone lane pays for NumPy's calls and not for its numbers, so it draws steps ahead.
+            block, row = divmod(steps.item(), _BLOCK_STEPS)
+            noise[0] = self._block(keys.item(), block)[row]
+        return noise
 
     def _draw_block(self, key: int, block: int) -> np.ndarray:
         steps = np.arange(block * _BLOCK_STEPS, (block + 1) * _BLOCK_STEPS, dtype=np.uint64)

@@ -6,7 +6,7 @@ import io
 import math
 import re
 import timeit
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -73,6 +73,33 @@ class Model:
         if on_gpu:
             return run_bound(self._cuda_session, "cuda", outputs, feeds)
         return self._session.run(outputs, feeds)
+
+    def bind(
+        self, outputs: Sequence[str], feeds: dict[str, np.ndarray]
+    ) -> Callable[[], list[np.ndarray]]:
+        """`compute`, to call again and again on whatever these contiguous arrays then hold.
+
+        It saves converting them each time. A call may overwrite the results of the last.
+        """
+        compute, lanes = partial(self.compute, outputs, feeds), len(feeds["first"])
+        if lanes >= self._cuda_lanes:
+            return compute
+        layout = _outputs(self.spec)
+        results = [np.zeros((lanes, *layout[name][1]), layout[name][0]) for name in outputs]
+        binding, run = self._session.io_binding(), self._session.run_with_iobinding
+        for name in self._inputs:
+            binding.bind_input(name, *_place_of(feeds[name]))
+        for name, result in zip(outputs, results, strict=True):
+            binding.bind_output(name, *_place_of(result))
+
+        def compute_bound() -> list[np.ndarray]:
+            try:
+                run(binding)
+            except RuntimeError:  # It has lost its kind, which a plain run tells.
+                return compute()
+            return results
+
+        return compute_bound
 
     def seconds(self, lanes: int) -> float:
         """How long a run takes: the least of a few, since the first also chooses its kernels."""
@@ -162,6 +189,10 @@ def brief(error: Exception) -> str:
         r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ .*?\) ?(?:const )?", "", text
     )
     return text[:160].rstrip(". ")
+
+
+def _place_of(array: np.ndarray) -> tuple:
+    return "cpu", 0, array.dtype.type, array.shape, array.ctypes.data
 
 
 def _outputs(spec: ModelSpec) -> Layout:

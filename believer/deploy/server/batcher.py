@@ -7,7 +7,7 @@ loop, and is always brief: any step that would make it long is left to `LoneStep
 import asyncio
 import hashlib
 import time
-from collections import deque
+from collections import defaultdict, deque
 
 from believer.deploy.errors import ServingError, as_refusal
 from believer.deploy.network import SMALL_BYTES
@@ -29,8 +29,8 @@ Waiter = tuple[bytes, Ticket, asyncio.Future[Verdict]]
 
 # What one batch may hold. For less than these seconds, a thread would cost more than it saves.
 _BATCH_SECONDS = 0.003
-_BATCH_STEPS = 256
-_BATCH_BYTES = 2**20
+_BATCH_STEPS = 128
+_BATCH_BYTES = 2**19
 _JOINING_ROUNDS = 8  # Bounds the delay of a batch under a flood that never pauses.
 _WAITER_BYTES = 512  # Beside its request.
 
@@ -42,7 +42,7 @@ class Batcher:
         self._metrics = metrics
         self.alone = LoneSteps(store, runner, limits, metrics)
         self._max_waiting_bytes = limits.max_waiting_bytes / 4
-        self._waiting: deque[Waiter] = deque()
+        self._waiting: dict[int, deque[Waiter]] = defaultdict(deque)  # By size, roughly.
         self._waiting_bytes = 0
         self._worker: asyncio.Task[None] | None = None
         self._sole_caller: Ticket | None = None
@@ -66,7 +66,7 @@ class Batcher:
             return too_many_waiting()
         else:
             future = self._loop.create_future()
-            self._waiting.append((payload, ticket, future))
+            self._waiting[len(payload).bit_length() // 2].append((payload, ticket, future))
             self._waiting_bytes += len(payload) + _WAITER_BYTES
             if self._worker is None:
                 self._worker = self._loop.create_task(self._work())
@@ -80,12 +80,7 @@ class Batcher:
         """Its own task, so that a cancelled stream cannot take its batch down with it."""
         while self._waiting:
             await self._let_arrivals_join()
-            batch: list[Waiter] = []
-            size = 0
-            while self._waiting and len(batch) < _BATCH_STEPS and size < _BATCH_BYTES:
-                batch.append(self._waiting.popleft())
-                size += len(batch[-1][0]) + _WAITER_BYTES
-            self._waiting_bytes -= size
+            batch = self._next_batch()
             self._sole_caller = batch[0][1] if len(batch) == 1 else None
             verdicts = await self._answer([waiter[0] for waiter in batch])
             for (_, _, future), verdict in zip(batch, verdicts, strict=True):
@@ -97,12 +92,26 @@ class Batcher:
         """Let requests that gRPC already holds reach the queue. This never sleeps."""
         until = time.perf_counter() + _BATCH_SECONDS
         for _ in range(_JOINING_ROUNDS):
-            before = len(self._waiting)
+            before = self._waiting_bytes
             # One turn of the loop collects gRPC's events, and the next runs their handlers.
             await asyncio.sleep(0)
             await asyncio.sleep(0)
-            if len(self._waiting) == before or time.perf_counter() > until:
+            if self._waiting_bytes == before or time.perf_counter() > until:
                 return
+
+    def _next_batch(self) -> list[Waiter]:
+        """Each size gets an equal share, so a small request never queues behind larger ones."""
+        batch: list[Waiter] = []
+        shares = len(self._waiting)
+        for kind in sorted(self._waiting):
+            waiting, size, most = self._waiting[kind], 0, len(batch) + _BATCH_STEPS / shares
+            while waiting and len(batch) < most and size < _BATCH_BYTES / shares:
+                batch.append(waiting.popleft())
+                size += len(batch[-1][0]) + _WAITER_BYTES
+            self._waiting_bytes -= size
+            if not waiting:
+                del self._waiting[kind]
+        return batch
 
     async def _answer(self, payloads: list[bytes]) -> list[Verdict]:
         started = time.perf_counter()

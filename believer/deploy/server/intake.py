@@ -15,6 +15,8 @@ from believer.deploy.network import SIZE_KEY, SMALL_BYTES
 from believer.deploy.server.budget import MODEST_BYTES, Ticket
 
 _PATIENCE_SECONDS = 1.0  # A call that has sent nothing by then is idle, and must not block others.
+# gRPC copies a request on the event loop, so even those that have room should not end together.
+_SPACING_SECONDS = 0.02
 _REMEMBERED_PEERS = 4096
 
 
@@ -23,6 +25,7 @@ class Intake:
         self._max_message_bytes = max_message_bytes
         self._heavy_peers: dict[str, None] = {}  # Connections that have sent a large request.
         self._last_large = -math.inf
+        self._announced_gate = asyncio.Semaphore()
         # Streams may idle before their first request, and heavy peers are slow to read, so each
         # kind of call waits only for its own kind.
         self._gates = {
@@ -36,41 +39,33 @@ class Intake:
     ) -> bytes | None:
         """The call's next request, or None at its end. A large one is charged to `ticket`."""
         announced = _announced(context)
-        if announced is not None and SMALL_BYTES < announced <= self._max_message_bytes:
-            ticket.need(announced)
-        if announced is not None and announced <= MODEST_BYTES:
-            payload = await context.read()
+        if announced is None or announced > self._max_message_bytes > SMALL_BYTES:
+            payload = await self._read_unknown(context, may_idle)
         else:
-            payload = await self._read_in_turn(context, may_idle, heavy=announced is not None)
+            if announced > SMALL_BYTES:
+                ticket.need(announced)
+            if announced > MODEST_BYTES:
+                await self._announced_gate.acquire()
+                payload = await _read_holding(context, self._announced_gate, _SPACING_SECONDS)
+            else:
+                payload = await context.read()
         if payload is grpc.aio.EOF:
             return None
         if len(payload) > SMALL_BYTES:
             ticket.need(len(payload))
         return payload
 
-    async def _read_in_turn(
-        self, context: grpc.aio.ServicerContext, may_idle: bool, heavy: bool
-    ) -> bytes:
+    async def _read_unknown(self, context: grpc.aio.ServicerContext, may_idle: bool) -> bytes:
         peer = context.peer()
-        heavy = heavy or peer in self._heavy_peers
+        heavy = peer in self._heavy_peers
         gate = self._gates[may_idle, heavy]
-        held = await self._enter(gate)
-
-        def leave() -> None:
-            nonlocal held
-            if held:
-                held = False
-                gate.release()
-
-        if not heavy and peer in self._heavy_peers:  # Found out while this call waited.
-            leave()
-            return await self._read_in_turn(context, may_idle, heavy=True)
-        timer = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, leave)
-        try:
+        if not await self._enter(gate):
             payload = await context.read()
-        finally:
-            timer.cancel()
-            leave()
+        elif heavy or peer not in self._heavy_peers:
+            payload = await _read_holding(context, gate, _PATIENCE_SECONDS)
+        else:  # Its connection has shown itself heavy while this call waited.
+            gate.release()
+            return await self._read_unknown(context, may_idle)
         if payload is not grpc.aio.EOF and len(payload) > MODEST_BYTES:
             self._last_large = time.monotonic()
             self._heavy_peers[peer] = None
@@ -93,6 +88,26 @@ class Intake:
                 gate.release()
             raise
         return not place.cancel()
+
+
+async def _read_holding(
+    context: grpc.aio.ServicerContext, gate: asyncio.Semaphore, seconds: float
+) -> bytes:
+    """Read, and give up the place at `gate` on finishing or after `seconds`."""
+    held = True
+
+    def leave() -> None:
+        nonlocal held
+        if held:
+            held = False
+            gate.release()
+
+    timer = asyncio.get_running_loop().call_later(seconds, leave)
+    try:
+        return await context.read()
+    finally:
+        timer.cancel()
+        leave()
 
 
 def _announced(context: grpc.aio.ServicerContext) -> int | None:

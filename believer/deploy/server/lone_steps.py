@@ -109,13 +109,13 @@ class LoneSteps:
         return cost
 
     async def _advance(self, session: SessionHead, step: Step) -> None:
-        await self._store.lend([(session, step)])
+        await self._store.lend([(session, step)], alone=True)
         if not step.error:
             await self._runner.run(session.engine, step)
         if not step.error:
             size = session.engine.reply_bytes(step) * (4 if step.as_values else 1)
             step.reply = await by_size(size, write_reply, step)
-            await self._store.commit([(session, step)])
+            await self._store.commit([(session, step)], alone=True)
 
 
 def _read(payload: bytes, request: pb.StepRequest, session: SessionHead) -> Step:

@@ -45,10 +45,10 @@ class Store(Protocol):
     async def last_reply(self, session: Any) -> bytes | None:
         """None if it has stepped meanwhile."""
 
-    async def lend(self, steps: Steps) -> None:
-        """Give each step its lanes' records, or an error."""
+    async def lend(self, steps: Steps, alone: bool = False) -> None:
+        """Give each step its lanes' records, or an error. One that is `alone` gives way to a batch."""
 
-    async def commit(self, steps: Steps) -> None:
+    async def commit(self, steps: Steps, alone: bool = False) -> None:
         """Store each step's records and reply together, or give it an error and store nothing."""
 
     async def remove(self, id: str) -> bool:
@@ -106,14 +106,14 @@ class MemoryStore:
     async def last_reply(self, session: SessionState) -> bytes | None:
         return session.reply
 
-    async def lend(self, steps: Steps) -> None:
+    async def lend(self, steps: Steps, alone: bool = False) -> None:
         for session, step in steps:
-            if step.lanes is not None and step.count * session.engine.record_bytes > BRIEF_BYTES:
+            if alone and _copies_much(session, step):
                 await asyncio.to_thread(session.lend, step)
             else:
                 session.lend(step)
 
-    async def commit(self, steps: Steps) -> None:
+    async def commit(self, steps: Steps, alone: bool = False) -> None:
         expiry = time.monotonic() + self._limits.idle_seconds
         for session, step in steps:
             if session.id not in self._sessions:
@@ -125,7 +125,7 @@ class MemoryStore:
                 continue
             self._sessions[session.id] = session, expiry
             self._sessions.move_to_end(session.id)
-            if step.lanes is not None and step.count * session.engine.record_bytes > BRIEF_BYTES:
+            if alone and _copies_much(session, step):
                 await asyncio.to_thread(session.apply, step, step.reply)
             else:
                 session.apply(step, step.reply)
@@ -172,3 +172,7 @@ class MemoryStore:
 
     def _stored_bytes(self) -> int:
         return self._bytes + sum(engine.resident_bytes for engine in self._replaced())
+
+
+def _copies_much(session: SessionState, step: Step) -> bool:
+    return step.lanes is not None and step.count * session.engine.record_bytes > BRIEF_BYTES

@@ -1,17 +1,14 @@
-"""Runs the steps of many sessions through one model, as one batch.
-
-Python's cost is per message and NumPy's per call, so steps stay as bytes until the batch is
-joined, and values are checked once for the whole batch.
-"""
+"""A model as sessions use it: what a lane holds, what that costs, and running steps in batches."""
 
 import numpy as np
 
 from believer.deploy.errors import InvalidRequest, ServingError
 from believer.deploy.model.noise import Noise, lane_keys
-from believer.deploy.model.runtime import Model, brief, lowest
+from believer.deploy.model.runtime import Model, lowest
+from believer.deploy.session.run import Run
 from believer.deploy.session.snapshot import Bytes, Header, damaged
 from believer.deploy.session.step import Records, Step
-from believer.deploy.session.tensors import Formats, all_finite, all_true
+from believer.deploy.session.tensors import Formats, all_finite
 from believer.spec import Field
 from believer.v1 import agent_pb2 as pb
 
@@ -19,10 +16,8 @@ MAX_RUN_LANES = 512
 # On a CPU, a run's inputs and activations should stay in its caches, and it should be brief.
 _RUN_INPUT_BYTES = 2**19
 _RUN_WEIGHT_BYTES = 2**28  # The model's size times the lanes: about the multiplications.
-_OUTPUTS = ["action", "next_memory"]
 _SESSION_BYTES = 768  # Python's objects for a session, or Redis's.
 _REPLY_BYTES = 64  # Beside its tensors.
-_ONE = np.array(1, np.uint64)
 
 
 class Engine:
@@ -50,8 +45,7 @@ class Engine:
         self.resident_bytes = 3 * model.size + 16 * self.run_lanes * input_bytes
         self.run_seconds = self.lane_seconds = 0.0  # See `measure_pace`.
         self._noise = Noise(spec.noise_size)
-        if spec.masked:
-            self._mask_starts = np.cumsum([0, *spec.action.choices()[:-1]])
+        self._lone_runs: list[Run] = []  # Idle ones, of one lane.
 
     def describe(self, name: str) -> pb.Model:
         return pb.Model(
@@ -134,70 +128,14 @@ class Engine:
                 self.run(steps[len(steps) // 2 :])
 
     def _run_together(self, steps: list[Step]) -> None:
-        data = bytearray().join([step.records for step in steps])  # type: ignore[misc]
-        records = np.frombuffer(data, self.record)
-        memory, action, taken = records["memory"], records["action"], records["steps"]
-        feeds = self._checked_inputs(steps)
-        feeds["memory"] = memory
-        feeds["previous_action"] = action
-        feeds["first"] = first = np.logical_not(taken)
-        feeds["noise"] = noise = self._noise(records["key"], taken)
-
-        outputs = _OUTPUTS
-        start = 0
-        for step in steps:
-            end = start + step.count
-            if step.first:
-                first[start:end] |= np.frombuffer(step.first, bool)
-            if step.executed:
-                going_on = ~first[start:end]
-                executed = self.formats.action.array(step.executed)[going_on]
-                self.formats.action.check(executed)
-                action[start:end][going_on] = executed
-            if step.most_likely:
-                noise[start:end, : self.spec.action_noise_size] = 0
-            if step.extras:
-                outputs = outputs + [name for name in step.extras if name not in outputs]
-            start = end
-
-        results = self._infer(outputs, feeds)
-        action[...], memory[...] = results[:2]
-        taken += _ONE
-
-        size, start = self.record_bytes, 0
-        for step in steps:
-            end = start + step.count
-            step.records = data[start * size : end * size]
-            step.results = [results[0][start:end]]
-            for name in step.extras:
-                step.results.append(results[outputs.index(name)][start:end])
-            start = end
-
-    def _checked_inputs(self, steps: list[Step]) -> dict[str, np.ndarray]:
-        feeds = {}
-        for index, format in enumerate(self.formats.observation):
-            rows = format.array(b"".join([step.observation[index] for step in steps]))
-            if format.needs_check:
-                format.check(rows)
-            feeds[format.name] = rows
-        if self.formats.mask:
-            feeds["mask"] = mask = self.formats.mask.array(b"".join([step.mask for step in steps]))
-            self.formats.mask.check(mask)
-            if not all_true(np.logical_or.reduceat(mask, self._mask_starts, axis=1)):
-                raise InvalidRequest("the mask allows no action: each element needs a choice")
-        return feeds
-
-    def _infer(self, outputs: list[str], feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
+        lanes = steps[0].count if len(steps) == 1 else sum([step.count for step in steps])
+        idle = self._lone_runs if lanes == 1 else []
         try:
-            results = self.model.compute(outputs, feeds)
-        except Exception as error:  # onnxruntime's errors share no narrower base.
-            kind = InvalidRequest if "INVALID_ARGUMENT" in str(error) else ServingError
-            raise kind(f"the model failed on this step: {brief(error)}") from None
-        # One NaN in memory would spoil every later action of the episode.
-        for result in results:
-            if result.dtype.kind == "f" and not all_finite(result):
-                raise InvalidRequest("the model overflowed: an input is far outside its range")
-        return results
+            run = idle.pop()
+        except IndexError:  # Other threads pop too, so a length check could go stale.
+            run = Run(self.model, self.formats, self.record, self._noise, lanes)
+        run.take(steps)
+        idle.append(run)
 
 
 class Parts:
@@ -210,7 +148,8 @@ class Parts:
         self._engine, self._step = engine, step
         self.lanes = -(-step.count // -(-step.count // engine.run_lanes))  # In each: about equal.
         self._rows = engine.rows(step.records)
-        step.records = self._advanced = np.empty_like(self._rows)
+        self._advanced = np.empty_like(self._rows)
+        step.records = self._advanced.ravel()
         formats = [engine.formats.action, *(engine.formats.extras[name] for name in step.extras)]
         step.results = [np.empty((step.count, *one.shape), one.dtype) for one in formats]
 
@@ -220,7 +159,7 @@ class Parts:
         if step.error:
             return
         part = step.part(lanes.start, lanes.stop)
-        part.records = self._rows[lanes]
+        part.records = self._rows[lanes].ravel()
         self._engine.run([part])
         if part.error:
             step.error = part.error

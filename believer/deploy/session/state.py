@@ -66,7 +66,7 @@ class SessionState(SessionHead):
         if step.lanes is None:
             step.records = self.records
         else:
-            step.records = self.engine.rows(self.records).take(step.lanes, 0)
+            step.records = self.engine.rows(self.records).take(step.lanes, 0).ravel()
 
     def apply(self, step: Step, reply: Any) -> None:
         # With no call among the assignments, Ctrl-C comes either before them all or after.

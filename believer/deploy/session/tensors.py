@@ -74,7 +74,7 @@ class Format:
             raise self._wrong_size(len(data), "bytes", lanes, self.row_bytes)
         return data
 
-    def array(self, data: bytes | bytearray) -> np.ndarray:
+    def array(self, data: bytes | bytearray | memoryview) -> np.ndarray:
         """A view of `data`, [lanes, *shape]."""
         return np.ndarray((len(data) // self.row_bytes, *self.shape), self.dtype, data)
 
@@ -109,6 +109,8 @@ class Formats:
         self.action = Format("executed", spec.action)
         self.first = Format("first", _plain("bool"))
         self.mask = Format("mask", _plain("bool", spec.mask_size)) if spec.masked else None
+        if spec.masked:
+            self._mask_starts = np.cumsum([0, *spec.action.choices()[:-1]])
         # The outputs that a step may ask for beside its action.
         self.extras = {
             name: Format(name, _plain("float32", spec.code_size))
@@ -124,6 +126,10 @@ class Formats:
                 "this model was trained with action masks: give a mask with each step"
             )
         return self.mask
+
+    def check_choices(self, mask: np.ndarray) -> None:
+        if not all_true(np.logical_or.reduceat(mask, self._mask_starts, axis=1)):
+            raise InvalidRequest("the mask allows no action: each element needs a choice")
 
     def offered(self, extras: tuple[str, ...]) -> tuple[str, ...]:
         for name in extras:

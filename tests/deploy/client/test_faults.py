@@ -28,7 +28,6 @@ from tests.deploy.support import (
     assert_same,
     eventually,
     frozen,
-    metric,
     readings,
     replace_file,
     undisturbed,
@@ -79,7 +78,7 @@ def test_a_lost_reply_is_fetched_again_over_a_new_connection(client, server, mod
     observations = readings(12)
     expected, repeats = (
         undisturbed(model, observations),
-        metric(server, "believer_repeated_steps_total"),
+        server.metric("believer_repeated_steps_total"),
     )
     with Relay(server.address) as relay, client(relay.address) as agent:
         session = agent.session(0)
@@ -88,7 +87,7 @@ def test_a_lost_reply_is_fetched_again_over_a_new_connection(client, server, mod
                 relay.lose = reply_prefix(step + 1)
             assert_same(session.act(observation), expected[step])
     assert relay.losses == 4
-    assert metric(server, "believer_repeated_steps_total") == repeats + 4
+    assert server.metric("believer_repeated_steps_total") == repeats + 4
 
 
 def test_a_lost_connection_costs_one_retry_however_many_streams_it_had(server, model):
@@ -237,12 +236,12 @@ def test_a_reload_drops_no_step_and_leaves_live_sessions_their_model(tmp_path, m
         playing = pool.submit(keep_playing, agent.session(0))
         try:
             path.write_bytes(newer[:100])
-            eventually(lambda: metric(server, "believer_reloads_total", result="failed"))
+            eventually(lambda: server.metric("believer_reloads_total", result="failed"))
             assert "kept the old live" in server.log()
             assert_same([agent.session(0).act(readings())], undisturbed(model, [readings()]))
 
             replace_file(path, newer)
-            eventually(lambda: metric(server, "believer_reloads_total", result="loaded"))
+            eventually(lambda: server.metric("believer_reloads_total", result="loaded"))
             assert_same([agent.session(0).act(np.ones(5))], undisturbed(path, [np.ones(5)]))
         finally:
             done.set()

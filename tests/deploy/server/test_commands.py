@@ -15,7 +15,6 @@ from tests.deploy.support import (
     assert_same,
     eventually,
     is_healthy,
-    metric,
     readings,
     undisturbed,
 )
@@ -62,14 +61,14 @@ def test_serving_works_where_torch_and_gymnasium_cannot_be_imported(model, tmp_p
 
 @pytest.mark.parametrize(("streams", "lanes"), [(1, 1), (64, 1), (1, 256), (3, 5)])
 def test_the_load_tool_reports_steps_that_the_server_took(server, streams, lanes):
-    before = metric(server, "believer_lane_steps_total")
+    before = server.metric("believer_lane_steps_total")
     result = bench(server.target, streams, lanes, seconds=0.2)
     assert (result.streams, result.lanes) == (streams, lanes)
     assert result.steps_per_second * result.seconds == pytest.approx(result.ticks * lanes)
     assert result.ticks >= streams
     assert 0 < result.p50_us <= result.p99_us <= result.seconds * 1e6
     # The server also took the warm-up, at least one tick for each stream.
-    taken = metric(server, "believer_lane_steps_total") - before
+    taken = server.metric("believer_lane_steps_total") - before
     assert taken >= (result.ticks + streams) * lanes
 
 
@@ -86,11 +85,11 @@ def test_the_load_tool_computes_its_figures_from_the_timed_ticks(monkeypatch):
 
 
 def test_metrics_count_refusals_by_status(server, raw):
-    before = metric(server, "believer_refusals_total", code="NOT_FOUND")
+    before = server.metric("believer_refusals_total", code="NOT_FOUND")
     with pytest.raises(Exception, match="NOT_FOUND"):
         raw.act("unknown", 1, readings())
-    assert metric(server, "believer_refusals_total", code="NOT_FOUND") == before + 1
-    assert metric(server, "process_resident_memory_bytes") > 0
+    assert server.metric("believer_refusals_total", code="NOT_FOUND") == before + 1
+    assert server.metric("process_resident_memory_bytes") > 0
 
 
 def test_sigterm_lets_a_session_in_use_finish_and_refuses_new_ones(model):

@@ -16,7 +16,6 @@ from tests.deploy.support import (
     assert_same,
     eventually,
     frozen,
-    metric,
     readings,
     refused,
     step_request,
@@ -60,7 +59,7 @@ def test_an_idle_session_expires_while_a_busy_one_lives(model, store):
 
         def has_lanes(count):
             busy.act(readings())
-            return metric(server, "believer_lanes") == count
+            return server.metric("believer_lanes") == count
 
         eventually(lambda: has_lanes(6))
         eventually(lambda: has_lanes(1))
@@ -91,12 +90,12 @@ def test_streams_are_limited_and_a_client_that_leaves_frees_its_own(tight):
     with connect(tight.address) as agent:
         blocking = agent.session()
         asyncio.run(check())
-        eventually(lambda: metric(tight, "believer_streams") == 0)
+        eventually(lambda: tight.metric("believer_streams") == 0)
         blocking.settle()
         # Sessions that take turns share one stream.
         for session in [agent.session() for _ in range(10)]:
             session.act(readings())
-        assert metric(tight, "believer_streams") == 1
+        assert tight.metric("believer_streams") == 1
 
 
 def test_a_message_that_is_too_large_is_refused(tight):

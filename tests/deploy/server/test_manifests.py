@@ -6,7 +6,7 @@ import yaml
 
 from believer.deploy import connect
 from benchmarks.serving.processes import Believer
-from tests.deploy.support import ROOT, is_healthy, metric, readings
+from tests.deploy.support import ROOT, is_healthy, readings
 
 
 def test_the_image_and_manifest_start_a_server_that_passes_its_probes(
@@ -39,5 +39,5 @@ def test_the_image_and_manifest_start_a_server_that_passes_its_probes(
             assert is_healthy(server.addresses["health"], probe.get("service", ""))
         with connect(server.address, tls_ca=certificates.ca, token="a-test-token") as agent:
             agent.session().act(readings())
-        assert metric(server, "believer_lane_steps_total") == 1
+        assert server.metric("believer_lane_steps_total") == 1
         assert "TLS, bearer token; sessions in Redis" in server.log()

@@ -18,7 +18,6 @@ from tests.deploy.support import (
     assert_same,
     eventually,
     is_healthy,
-    metric,
     readings,
     refused,
     require,
@@ -52,7 +51,7 @@ def test_sessions_survive_the_end_of_their_replica(model, redis_server, ending):
         getattr(doomed.popen, ending)()
         for seed, game in enumerate(games):
             assert_same(game.result(), undisturbed(model, readings(60, seed=seed), seed))
-        assert 8 * 10 <= metric(survivor, "believer_lane_steps_total") <= 8 * 40
+        assert 8 * 10 <= survivor.metric("believer_lane_steps_total") <= 8 * 40
 
 
 def test_a_replica_gets_a_pinned_model_from_a_bounded_store(model, redis_server, tmp_path):

@@ -10,7 +10,7 @@ from believer.deploy import InvalidRequest, NotFound, OutOfOrder, ServingError, 
 from believer.deploy.model import Model
 from believer.deploy.model.noise import Noise, lane_keys
 from believer.deploy.session.engine import MAX_RUN_LANES
-from tests.deploy.support import assert_same, metric, readings, undisturbed
+from tests.deploy.support import assert_same, readings, undisturbed
 
 
 class ByHand:
@@ -242,7 +242,7 @@ def test_concurrent_tasks_are_batched_and_stay_isolated(server, model):
 
     def shared_batches():
         name = "believer_batch_steps"
-        return metric(server, f"{name}_count") - metric(server, f"{name}_bucket", le="1.0")
+        return server.metric(f"{name}_count") - server.metric(f"{name}_bucket", le="1.0")
 
     before = shared_batches()
     for seed, actions in enumerate(asyncio.run(play_all())):

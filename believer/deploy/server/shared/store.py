@@ -8,6 +8,7 @@ step moves only its own lanes, and a large one goes in many brief scripts.
 import asyncio
 import math
 import secrets
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from importlib.resources import files
@@ -28,6 +29,7 @@ from believer.deploy.session.state import SessionHead, new_id
 from believer.deploy.session.step import Step, flat
 
 _BOOKS = ["believer:expiries", "believer:holdings", "believer:counts", MODELS]
+_BULK = -1  # The turn of the scripts that a large step is cut into.
 _PEEK_BYTES = 4096  # The header, and with it all of a small session.
 
 
@@ -40,7 +42,8 @@ class RedisStore:
         self._script = self._primary.redis.register_script(source)
         self._limits = config.limits
         self._models = PinnedModels(self._primary, config, catalog)
-        self._bulk = asyncio.Semaphore(2)  # Scripts of large steps that a batch may wait behind.
+        # Lone steps of about one width take turns, so that a batch waits behind few scripts.
+        self._turns: dict[int, asyncio.Semaphore] = defaultdict(asyncio.Semaphore)
 
     async def add(self, engine: Engine, lanes: int, most_likely: bool) -> SessionHead:
         model, limits = engine.model, self._limits
@@ -89,7 +92,7 @@ class RedisStore:
         reply = await self._read_long(session, [(session.reply_offset, size)], size)
         return None if reply is None else reply.tobytes()
 
-    async def lend(self, steps: Steps) -> None:
+    async def lend(self, steps: Steps, alone: bool = False) -> None:
         wanted, arguments = [], []
         for session, step in steps:
             step.most_likely = session.most_likely
@@ -103,11 +106,11 @@ class RedisStore:
             else:
                 _give(session, step, await self._read_long(session, session.spans(step), size))
         if wanted:
-            found = await self._run("read", [session.key for session, _ in wanted], arguments)
+            found = await self._run_for("read", wanted, arguments, alone)
             for (session, step), records in zip(wanted, found, strict=True):
                 _give(session, step, None if records == 0 else records)
 
-    async def commit(self, steps: Steps) -> None:
+    async def commit(self, steps: Steps, alone: bool = False) -> None:
         if not steps:
             return
         arguments: list[Any] = []
@@ -128,7 +131,7 @@ class RedisStore:
                 ]
                 patch = layout.patch(spans, header, records, reply)
             arguments += [session.version(), patch, queued]
-        applied = await self._run("commit", [session.key for session, _ in steps], arguments)
+        applied = await self._run_for("commit", steps, arguments, alone)
         for (session, step), done, queued in zip(steps, applied, arguments[2::3], strict=True):
             if not done:
                 step.error = STALE
@@ -154,8 +157,15 @@ class RedisStore:
         arguments = [operation, math.ceil(self._limits.idle_seconds * 1000), *arguments]
         return await self._primary.call(lambda redis: self._script(keys, arguments, redis))
 
+    async def _run_for(self, operation: str, steps: Steps, arguments: list, alone: bool) -> Any:
+        keys = [session.key for session, _ in steps]
+        if not alone:
+            return await self._run(operation, keys, arguments)
+        async with self._turns[steps[0][1].count.bit_length() // 4]:
+            return await self._run(operation, keys, arguments)
+
     async def _run_bulk(self, operation: str, key: str, *arguments: Any) -> Any:
-        async with self._bulk:
+        async with self._turns[_BULK]:
             return await self._run(operation, [key], arguments)
 
     async def _peek(self, ids: Sequence[str]) -> list[Any]:
