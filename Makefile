@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test stubs
+.PHONY: demo test test-lowest stubs
 
 demo: .venv/train.stamp
 	$(BIN)/python examples/demo.py
@@ -14,9 +14,19 @@ test: .venv/dev.stamp
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
-stubs: .venv/dev.stamp
-	$(BIN)/python -m grpc_tools.protoc -Iprotos --python_out=. --pyi_out=. --grpc_python_out=. \
-		protos/believer/v1/agent.proto
+# The serving tests, on the lowest versions that pyproject.toml admits. It needs Python 3.11.
+test-lowest:
+	$(PYTHON) -m venv build/lowest
+	$(PYTHON) tests/lowest.py > build/lowest/requirements.txt
+	build/lowest/bin/pip install --quiet --requirement build/lowest/requirements.txt
+	build/lowest/bin/python -m pytest -q tests/deploy
+
+# Stubs run only on their generator's release or later, so the oldest one writes them.
+stubs:
+	$(PYTHON) -m venv build/stubs
+	build/stubs/bin/pip install --quiet grpcio-tools==1.49.1 setuptools==65.5.0
+	build/stubs/bin/python -m grpc_tools.protoc -Iprotos --python_out=. --pyi_out=. \
+		--grpc_python_out=. protos/believer/v1/agent.proto
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

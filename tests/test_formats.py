@@ -3,19 +3,14 @@
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from believer.deploy import load
-from believer.deploy.model import Model
-from believer.deploy.session.engine import Engine
-from believer.deploy.session.state import SessionState
 from believer.evaluate import evaluate
 from believer.study import report
 from believer.train import Run, export, train
-from believer.v1 import agent_pb2 as pb
 
-# A T-maze of length 3. The session has seed 7, and has seen the left cue and then the corridor.
+# A T-maze of length 3. Its stored session needs Redis: see tests/deploy/server/test_stored.py.
 FIRST = Path(__file__).parent / "formats/1"
 LEFT_CUE, CORRIDOR, JUNCTION = 2, 0, 1
 FORWARD, LEFT = 0, 1
@@ -26,20 +21,6 @@ def test_a_model_acts_and_believes_as_it_did():
         actions = [session.act(seen) for seen in (LEFT_CUE, CORRIDOR, CORRIDOR, JUNCTION)]
     assert actions == [FORWARD, FORWARD, FORWARD, LEFT]
     assert session.belief.mean == pytest.approx([1.6008, -1.1173, -1.8183, 0.1512], abs=1e-3)
-
-
-def test_a_stored_session_still_remembers_its_cue():
-    engine, stored = Engine(Model.read(FIRST / "model.onnx")), (FIRST / "session.bin").read_bytes()
-    assert SessionState.pinned_model(stored) == engine.model.sha256
-    session, actions = SessionState.restore("id", stored, engine), []
-    for number, seen in enumerate((CORRIDOR, JUNCTION), 3):
-        observation = pb.Tensor(data=np.int64(seen).tobytes())
-        engine.run(
-            [step := session.consider(pb.StepRequest(step=number, observation=[observation]))]
-        )
-        session.apply(step)
-        actions += np.frombuffer(pb.StepReply.FromString(step.reply).action.data, np.int64).tolist()
-    assert actions == [FORWARD, LEFT]
 
 
 def test_a_run_is_examined_exported_reported_and_resumed(tmp_path):

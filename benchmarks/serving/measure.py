@@ -25,7 +25,6 @@ class Peers:
     """Each figure is the better of two ways to drive the peer, where there are two."""
 
     echo: Result
-    echo_own_stream: Result
     triton_one: Result
     triton_streams: Result
     triton_sequences: Result
@@ -104,7 +103,6 @@ def measure(
         loads: dict[tuple[str, str], Callable[[], Result]] = {
             ("echo", "blocking"): partial(streams.time_blocking, *floor, message, seconds),
             ("echo", "asyncio"): partial(streams.time_asyncio, *floor, [message], seconds),
-            ("echo", "own"): partial(streams.time_own_stream, *floor, message, seconds),
             ("triton", "blocking"): partial(peer.measure, 1, 1, seconds, blocking=True),
             ("triton", "asyncio"): partial(peer.measure, 1, 1, seconds),
             ("triton", "64 streams"): partial(peer.measure, 64, 1, seconds),
@@ -132,7 +130,6 @@ def measure(
     wide = results["triton", "256 streams"], results["triton", "256 on one"]
     peers = Peers(
         echo=quicker("echo"),
-        echo_own_stream=results["echo", "own"],
         triton_one=quicker("triton"),
         triton_streams=results["triton", "64 streams"],
         triton_sequences=max(wide, key=lambda result: result.steps_per_second),

@@ -3,14 +3,12 @@
 import asyncio
 import queue
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from typing import Any, Protocol
 
 import grpc
 
 from believer.deploy.bench import Result, time_calls, time_streams
 from believer.deploy.event_loop import run
-from believer.deploy.stream import Stream
 
 
 class Dialogue(Protocol):
@@ -36,12 +34,6 @@ def time_blocking(address: str, method: str, dialogue: Dialogue, seconds: float)
         finally:
             requests.put(None)
             next(replies, None)
-
-
-def time_own_stream(address: str, method: str, dialogue: Dialogue, seconds: float) -> Result:
-    """Through the stream inside our blocking client, in place of grpcio's public ones."""
-    with grpc.insecure_channel(address) as channel, closing(Stream(channel, method)) as stream:
-        return time_calls(lambda count: stream.exchange(*dialogue.requests(count)), seconds)
 
 
 def time_asyncio(

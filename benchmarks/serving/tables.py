@@ -33,7 +33,6 @@ FIGURES = [
     Row("256 lanes: p50 of a tick, µs", lambda c: c.lanes.p50_us),
     Row("One session beside 100,000 lanes: p50, µs", lambda c: c.one_in_crowd.p50_us),
     Row("Echo floor: p50, µs", lambda c: c.peers.echo.p50_us),
-    Row("Echo through our blocking stream: p50, µs", lambda c: c.peers.echo_own_stream.p50_us),
     Row("Triton, one sequence: p50, µs", lambda c: c.peers.triton_one.p50_us),
     Row("Triton, 64 streams: steps/s", lambda c: c.peers.triton_streams.steps_per_second),
     Row("Triton, 256 sequences: steps/s", lambda c: c.peers.triton_sequences.steps_per_second),

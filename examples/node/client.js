@@ -60,7 +60,11 @@ async function play(agent, seed) {
 }
 
 const [address = "127.0.0.1:50051", seed] = process.argv.slice(2);
-const agent = new Agent(address, grpc.credentials.createInsecure());
+// gRPC would send even a connection to this machine through $https_proxy.
+const local = /^(localhost|127\.[\d.]+|\[::1\]):\d+$/.test(address);
+const agent = new Agent(address, grpc.credentials.createInsecure(), {
+  "grpc.enable_http_proxy": local ? 0 : 1,
+});
 try {
   await play(agent, seed);
 } catch (error) {

@@ -1,9 +1,12 @@
+import asyncio
+from contextlib import contextmanager
+
 import pytest
 
-from believer.deploy import open_target
+from believer.deploy import connect, connect_async, open_target
 from benchmarks.serving.processes import Believer, Certificates, Redis
 from tests.deploy.models import build
-from tests.deploy.support import METRICS, Raw, require
+from tests.deploy.support import METRICS, Blocking, Raw, require
 
 
 @pytest.fixture(scope="session")
@@ -31,6 +34,29 @@ def agent(request, model):
     served = request.param == "served"
     with open_target(request.getfixturevalue("server").target if served else model) as agent:
         yield agent
+
+
+@pytest.fixture(params=["blocking", "asyncio"])
+def client(request):
+    @contextmanager
+    def connect_through_asyncio(address, **options):
+        async def opened():
+            return await connect_async(address, **options)
+
+        with asyncio.Runner() as runner:
+            agent = Blocking(runner, runner.run(opened()))
+            yield agent
+            agent.close()
+
+    return connect if request.param == "blocking" else connect_through_asyncio
+
+
+@pytest.fixture(params=["memory", "redis"])
+def store(request):
+    """A server's options for each kind of store."""
+    if request.param == "memory":
+        return ()
+    return "--store", request.getfixturevalue("redis_server").url
 
 
 @pytest.fixture

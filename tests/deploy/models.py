@@ -56,25 +56,33 @@ class _Graph:
         return self.constants[-1].name
 
 
-def build(observation=None, action=None, *, masked=False, memory=8, code=3, seed=0, **metadata):
-    """A model file. By default, four floats in and two out. `metadata` overrides its spec."""
+def build(
+    observation=None, action=None, *, masked=False, memory=8, spare=0, code=3, seed=0, **metadata
+):
+    """A model file. By default, four floats in and two out. `metadata` overrides its spec.
+
+    `spare` more numbers of memory are only carried along, which costs no weights.
+    """
     observation, action = observation or (box((4,)),), action or box((2,))
     width = action.size if action.kind == "box" else sum(action.choices())
     spec = ModelSpec(
         observation=observation,
         action=action,
         masked=masked,
-        memory_size=memory,
+        memory_size=memory + spare,
         noise_size=width,
         action_noise_size=width,
         code_size=code,
         task="none",
     )
     graph = _Graph(seed)
-    hidden = _remember(graph, spec)
+    hidden = _remember(graph, spec, memory)
     scores = graph.op("Add", graph.linear(hidden, memory or 8, width, gain=2.0), "noise")
     _act(graph, spec, scores)
-    outputs = {"action": (action.dtype, action.shape), "next_memory": ("float32", (memory,))}
+    outputs = {
+        "action": (action.dtype, action.shape),
+        "next_memory": ("float32", (memory + spare,)),
+    }
     if code:
         graph.op("Identity", graph.columns(hidden, 0, code), name="belief_mean")
         graph.op("Exp", graph.columns(hidden, code, code), name="belief_spread")
@@ -83,7 +91,7 @@ def build(observation=None, action=None, *, masked=False, memory=8, code=3, seed
     if memory:  # Without memory, these are left out, as an exporter leaves out unused inputs.
         inputs["previous_action"] = action.dtype, action.shape
         inputs["first"] = "bool", ()
-        inputs["memory"] = "float32", (memory,)
+        inputs["memory"] = "float32", (memory + spare,)
     inputs["noise"] = "float32", (width,)
     if masked:
         inputs["mask"] = "bool", (width,)
@@ -110,18 +118,21 @@ def _ports(layout):
     ]
 
 
-def _remember(graph, spec):
-    size = spec.memory_size or 8
+def _remember(graph, spec, memory):
+    size = memory or 8
     seen = graph.op("Concat", *(graph.floats(field.name) for field in spec.observation), axis=1)
     # The square lets a huge but finite reading overflow.
     seen = graph.op("Add", seen, graph.op("Mul", seen, graph.op("Mul", seen, np.float32(0.01))))
     total = graph.linear(seen, sum(field.size for field in spec.observation), size, gain=0.5)
     if spec.memory_size:
-        past = graph.op("Concat", "memory", graph.floats("previous_action"), axis=1)
+        past = graph.op(
+            "Concat", graph.columns("memory", 0, size), graph.floats("previous_action"), axis=1
+        )
         past = graph.op("Where", graph.op("Unsqueeze", "first", [1]), np.float32(0), past)
         total = graph.op("Add", total, graph.linear(past, size + spec.action.size, size, gain=0.7))
     hidden = graph.op("Softsign", total)
-    graph.op("Identity", graph.columns(hidden, 0, spec.memory_size), name="next_memory")
+    carried = [graph.columns("memory", memory, 2**31)] if spec.memory_size > memory else []
+    graph.op("Concat", graph.columns(hidden, 0, memory), *carried, name="next_memory", axis=1)
     return hidden
 
 

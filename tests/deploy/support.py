@@ -98,8 +98,8 @@ def action_of(reply):
 class Raw(AgentStub):
     """The generated stub, with nothing of our client."""
 
-    def __init__(self, address):
-        self.channel = grpc.insecure_channel(address)
+    def __init__(self, address, options=()):
+        self.channel = grpc.insecure_channel(address, options)
         super().__init__(self.channel)
 
     def open(self, seed=0, **fields):
@@ -115,6 +115,24 @@ class Raw(AgentStub):
         self.channel.close()
 
 
+class Blocking:
+    """Drives an asyncio agent or session from a blocking test, so both clients share each test."""
+
+    def __init__(self, runner, inner):
+        self._runner, self._inner = runner, inner
+
+    def __getattr__(self, name):
+        value = getattr(self._inner, name)
+        if name not in ("session", "vector_session", "act", "settle", "snapshot", "close"):
+            return value
+
+        async def call(*arguments, **options):
+            result = await value(*arguments, **options)
+            return Blocking(self._runner, result) if name.endswith("session") else result
+
+        return lambda *arguments, **options: self._runner.run(call(*arguments, **options))
+
+
 class Relay:
     """A TCP relay to a test's server that can lose a reply, and its connection with it."""
 
@@ -124,6 +142,7 @@ class Relay:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.lose = None  # The connection is cut when the server next sends these bytes.
+        self.exactly = False  # Only when it sends them alone.
         self.losses = 0
         self.after_loss = lambda: None
         threading.Thread(target=self._accept, daemon=True).start()
@@ -142,7 +161,11 @@ class Relay:
         with source, suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(65536):
-                if from_server and self.lose and self.lose in data:
+                if (
+                    from_server
+                    and self.lose
+                    and (self.lose == data if self.exactly else self.lose in data)
+                ):
                     self.lose = None
                     self.losses += 1
                     self.after_loss()

@@ -9,7 +9,7 @@ def result(p50_us=100.0, steps_per_second=1000.0):
 
 
 def test_the_tables_mark_exactly_the_missed_targets():
-    peers = Peers(result(), result(), result(400), result(), result())
+    peers = Peers(result(), result(400), result(), result())
     column = Column(
         name="model",
         peers=peers,
@@ -31,5 +31,4 @@ def test_every_way_of_timing_the_floor_reaches_the_echo_server():
     with echo.Echo() as server:
         floor = server.address, echo.METHOD
         assert streams.time_blocking(*floor, message, 0.02).ticks > 0
-        assert streams.time_own_stream(*floor, message, 0.02).ticks > 0
         assert streams.time_asyncio(*floor, [message] * 3, 0.02).ticks >= 3

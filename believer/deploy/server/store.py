@@ -46,7 +46,7 @@ class Store(Protocol):
         """None if it has stepped meanwhile."""
 
     async def lend(self, steps: Steps, alone: bool = False) -> None:
-        """Give each step its lanes' records, or an error. One that is `alone` gives way to a batch."""
+        """Give each step its lanes' records, or an error. A step `alone` gives way to others."""
 
     async def commit(self, steps: Steps, alone: bool = False) -> None:
         """Store each step's records and reply together, or give it an error and store nothing."""

@@ -1,7 +1,9 @@
 """Through lost replies, missed deadlines and reloads, actions equal an undisturbed run's."""
 
 import asyncio
+import itertools
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -34,39 +36,6 @@ from tests.deploy.support import (
 )
 
 FALLBACK = np.float32([0.5, -0.5])
-
-
-class Blocking:
-    """Drives an asyncio agent or session from a blocking test, so both clients share each test."""
-
-    def __init__(self, runner, inner):
-        self._runner, self._inner = runner, inner
-
-    def __getattr__(self, name):
-        value = getattr(self._inner, name)
-        if name not in ("session", "vector_session", "act", "settle", "close"):
-            return value
-
-        async def call(*arguments, **options):
-            result = await value(*arguments, **options)
-            return Blocking(self._runner, result) if name.endswith("session") else result
-
-        return lambda *arguments, **options: self._runner.run(call(*arguments, **options))
-
-
-@pytest.fixture(params=["blocking", "asyncio"])
-def client(request):
-    @contextmanager
-    def connect_through_asyncio(address):
-        async def opened():
-            return await connect_async(address)
-
-        with asyncio.Runner() as runner:
-            agent = Blocking(runner, runner.run(opened()))
-            yield agent
-            agent.close()
-
-    return connect if request.param == "blocking" else connect_through_asyncio
 
 
 def reply_prefix(step):
@@ -204,6 +173,56 @@ def test_ctrl_c_leaves_a_step_pending_and_the_agent_usable(server, model):
         signal.signal(signal.SIGINT, handler)
         actions.append(session.settle())
     assert_same(actions, undisturbed(model, observations))
+
+
+@contextmanager
+def interrupted_at(point):
+    """Ctrl-C at the `point`-th place in our code where Python looks for signals."""
+    places = itertools.count()
+
+    def watch(frame, event, _):
+        ours = frame.f_globals["__name__"].startswith("believer.")
+        if ours and event in ("call", "c_return") and next(places) == point:
+            raise KeyboardInterrupt
+
+    sys.setprofile(watch)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+
+
+@pytest.mark.parametrize("lanes", [None, [2, 0]])
+def test_ctrl_c_at_any_moment_of_a_step_loses_nothing_and_counts_nothing_twice(agent, model, lanes):
+    with load(model) as local:
+        session, twin = agent.vector_session(3, 0), local.vector_session(3, 0)
+        for point in itertools.count():
+            for restarting in False, True:
+                observations = readings(len(lanes or range(3)), seed=point)
+                if restarting:
+                    session.reset(), twin.reset()
+                expected, interrupted = twin.act(observations, lanes=lanes), False
+                try:
+                    with interrupted_at(point):
+                        actions = session.act(observations, lanes=lanes)
+                except KeyboardInterrupt:
+                    actions, interrupted = session.act(observations, lanes=lanes), True
+                assert_same(actions, expected)
+            if not interrupted:
+                break
+    assert point > 20
+
+
+def test_a_session_that_is_gone_says_so_every_time(client, server, raw):
+    with client(server.address) as agent:
+        session = agent.session()
+        raw.CloseSession(pb.CloseRequest(session_id=session.id))
+        for seed in range(2):
+            with pytest.raises(NotFound, match="open a new one"):
+                session.act(readings(seed=seed))
+            assert not session.pending
+        with pytest.raises(NotFound):
+            session.settle()
 
 
 def test_a_restarted_server_never_serves_a_blank_memory(client, model):

@@ -1,9 +1,11 @@
 """Clients that share no code with the server."""
 
 import json
+import os
 import subprocess
 
 from believer.deploy import load
+from benchmarks.serving.processes import free_port
 from tests.deploy.support import ROOT, assert_same, readings, require, undisturbed
 
 NODE_EXAMPLE = ROOT / "examples" / "node"
@@ -20,7 +22,10 @@ def test_the_node_client_plays_two_episodes(server, model):
 
     def node(text):
         command = ["node", NODE_EXAMPLE / "client.js", server.address, "5"]
-        return subprocess.run(command, input=text, capture_output=True, text=True, timeout=60)
+        proxied = os.environ | {"https_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}
+        return subprocess.run(
+            command, input=text, capture_output=True, text=True, timeout=60, env=proxied
+        )
 
     result = node("\n\n".join("\n".join(map(json.dumps, one)) for one in episodes.tolist()))
     assert result.returncode == 0, result.stderr

@@ -3,7 +3,7 @@ import onnxruntime
 import pytest
 
 from believer.deploy import ModelError, files, load
-from believer.deploy.model import Model
+from believer.deploy.model import Model, runtime
 from believer.spec import FORMAT_VERSION, METADATA_KEY
 from tests.deploy.models import box, build, discrete, with_metadata
 from tests.deploy.support import readings
@@ -41,7 +41,9 @@ def test_inputs_that_the_graph_dropped_are_ignored():
 def test_io_binding_gives_the_same_outputs():
     model = Model(build())
     expected = model.run(feeds(5))
-    for name, value in zip(expected, model.compute_bound(list(expected), feeds(5)), strict=True):
+    session = onnxruntime.InferenceSession(model.content, providers=["CPUExecutionProvider"])
+    bound = runtime.run_bound(session, "cpu", list(expected), feeds(5))
+    for name, value in zip(expected, bound, strict=True):
         np.testing.assert_array_equal(value, expected[name])
 
 
@@ -85,6 +87,39 @@ def test_auto_keeps_a_small_model_on_the_cpu_and_says_why():
     assert "too small" in model.device_reason
 
 
+@pytest.mark.parametrize(
+    ("gpu_overhead", "device", "on_gpu"),
+    [(0.5, "cuda", [1, 3, 16, 300]), (10, "cuda", [16, 300]), (1000, "cpu", [])],
+)
+def test_auto_gives_the_gpu_only_the_batches_that_it_is_faster_for(
+    monkeypatch, gpu_overhead, device, on_gpu
+):
+    """A CPU session stands in for the GPU, on a clock where each lane takes the CPU a second."""
+    content, sent = build(memory=1024), []
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+
+    def run_bound(session, device, outputs, feeds):
+        sent.append(len(feeds["first"]))
+        return session.run(outputs, feeds)
+
+    def seconds(model, lanes):
+        sent.clear()
+        run(model, lanes)
+        return gpu_overhead if sent else lanes
+
+    def run(model, lanes):
+        model.run(feeds(lanes) | {"memory": np.ones((lanes, 1024), np.float32)})
+
+    monkeypatch.setattr(runtime, "_open_cuda_session", lambda *arguments: session)
+    monkeypatch.setattr(runtime, "run_bound", run_bound)
+    monkeypatch.setattr(Model, "seconds", seconds)
+    model = Model(content, "auto")
+    sent.clear()
+    for lanes in 1, 3, 16, 300:
+        run(model, lanes)
+    assert (model.device, sent) == (device, on_gpu)
+
+
 def test_an_unknown_device_is_refused():
     with pytest.raises(ModelError, match="unknown device 'tpu'"):
         Model(build(), "tpu")
@@ -93,8 +128,8 @@ def test_an_unknown_device_is_refused():
 def test_cuda_agrees_with_the_cpu_or_fails_loudly():
     content = build((box((4,)),), memory=1024)
     auto = Model(content, "auto")
-    if auto.device == "cpu":
-        assert "CUDA does not load" in auto.device_reason
+    if "CUDA does not load" in auto.device_reason:
+        assert auto.device == "cpu"
         with pytest.raises(ModelError, match=r"CUDA does not load.*--device cpu"):
             Model(content, "cuda")
         return

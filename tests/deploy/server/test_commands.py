@@ -9,13 +9,19 @@ import pytest
 
 from believer.deploy import Unavailable, connect
 from believer.deploy.bench import bench, time_calls
+from believer.v1 import agent_pb2 as pb
 from benchmarks.serving.processes import Believer, free_port
 from tests.deploy.support import (
     ROOT,
+    Raw,
+    action_of,
     assert_same,
     eventually,
+    frozen,
     is_healthy,
     readings,
+    refused,
+    step_request,
     undisturbed,
 )
 
@@ -36,6 +42,8 @@ def believer(*arguments, **options):
         ("serve {model} --max-lanes 0", "--max-lanes must be above 0"),
         ("serve {model} --store redis://:secret@{free}", "session store cannot be reached"),
         ("serve {model} --store secret", "--store takes a URL"),
+        ("serve {model} --store redis+sentinel://:secret@{free}", "--store takes a URL"),
+        ("serve {model} --store redis+sentinel://:secret@{free}/main", "No master found"),
         ("bench grpc://{free}", "cannot reach {free}"),
         ("bench {model} --streams 2", "needs a grpc:// target"),
     ],
@@ -112,6 +120,23 @@ def test_sigterm_lets_a_session_in_use_finish_and_refuses_new_ones(model):
         assert server.popen.wait(30) == 0
         assert server.log().splitlines()[-1].endswith("stopped")
     assert_same(actions, undisturbed(model, [readings(seed=step) for step in range(len(actions))]))
+
+
+def test_a_draining_server_refuses_steps_on_every_method(model, redis_server):
+    """With Redis frozen, one step stays in hand and keeps the server draining."""
+    with Believer(model, "--store", redis_server.url) as server, Raw(server.address) as raw:
+        in_hand, late = (step_request(raw.open(), 1, readings()) for _ in range(2))
+        with frozen(redis_server):
+            call = raw.Step.future(in_hand)
+            raw.Describe(pb.DescribeRequest())  # The step is now in the server too.
+            server.popen.terminate()
+            eventually(lambda: not is_healthy(server.address))
+            with refused("UNAVAILABLE", "shutting down"):
+                raw.Step(late)
+            with refused("UNAVAILABLE", "shutting down"):
+                next(raw.Steps(iter([late])))
+        assert_same([action_of(call.result())], undisturbed(model, [readings()]))
+        assert server.popen.wait(30) == 0
 
 
 def test_an_abandoned_session_does_not_hold_a_shutdown_up(model):

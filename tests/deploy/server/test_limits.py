@@ -23,13 +23,6 @@ from tests.deploy.support import (
 )
 
 
-@pytest.fixture(params=["memory", "redis"])
-def store(request):
-    if request.param == "memory":
-        return ()
-    return "--store", request.getfixturevalue("redis_server").url
-
-
 def test_sessions_and_lanes_are_limited_and_nobody_is_evicted(model, store):
     limits = "--max-sessions", 3, "--max-lanes", 802, "--max-session-lanes", 800
     observations = readings(2)

@@ -1,8 +1,11 @@
 import json
 import os
 import re
+import tomllib
 
+import pytest
 import yaml
+from packaging.requirements import Requirement
 
 from believer.deploy import connect
 from benchmarks.serving.processes import Believer
@@ -41,3 +44,27 @@ def test_the_image_and_manifest_start_a_server_that_passes_its_probes(
             agent.session().act(readings())
         assert server.metric("believer_lane_steps_total") == 1
         assert "TLS, bearer token; sessions in Redis" in server.log()
+
+
+@pytest.mark.parametrize("extra", ["", "cuda"])
+@pytest.mark.parametrize(
+    "platform",
+    [
+        "linux x86_64",
+        "linux aarch64",
+        "win32 AMD64",
+        "win32 ARM64",
+        "darwin arm64",
+        "darwin x86_64",
+    ],
+)
+def test_every_platform_installs_one_onnxruntime(platform, extra):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted = project["dependencies"] + project["optional-dependencies"].get(extra, [])
+    markers = dict(zip(["sys_platform", "platform_machine"], platform.split(), strict=True))
+    names = {
+        one.name
+        for one in map(Requirement, wanted)
+        if not one.marker or one.marker.evaluate(markers)
+    }
+    assert len(names & {"onnxruntime", "onnxruntime-gpu"}) == 1

@@ -1,6 +1,9 @@
 """The promises of the .proto, through the generated stubs alone."""
 
+import ast
 import hashlib
+import json
+import re
 import subprocess
 import sys
 
@@ -26,13 +29,19 @@ INVALID_ARGUMENT = grpc.StatusCode.INVALID_ARGUMENT.value[0]
 
 
 def test_the_committed_stubs_match_the_proto(tmp_path):
-    outputs = [f"--{kind}_out={tmp_path}" for kind in ("python", "pyi", "grpc_python")]
-    protoc = [sys.executable, "-m", "grpc_tools.protoc", "-Iprotos", *outputs]
+    """By what they describe, since `make stubs` writes them with an older generator."""
+    protoc = [sys.executable, "-m", "grpc_tools.protoc", "-Iprotos", f"--python_out={tmp_path}"]
     subprocess.run([*protoc, "protos/believer/v1/agent.proto"], cwd=ROOT, check=True)
-    generated = list(tmp_path.glob("believer/v1/*"))
-    assert len(generated) == 3
-    for path in generated:
-        assert path.read_text() == (ROOT / path.relative_to(tmp_path)).read_text(), path.name
+    source = (tmp_path / "believer/v1/agent_pb2.py").read_text()
+    (descriptor,) = re.findall(r"AddSerializedFile\((.*)\)", source)
+    assert ast.literal_eval(descriptor) == pb.DESCRIPTOR.serialized_pb
+    with Raw("127.0.0.1:1") as stub:  # It connects only when it is called.
+        methods = pb.DESCRIPTOR.services_by_name["Agent"].methods_by_name
+        assert vars(stub).keys() == {"channel", *methods}
+    types = (ROOT / "believer/v1/agent_pb2.pyi").read_text()
+    for name, message in pb.DESCRIPTOR.message_types_by_name.items():
+        fields = json.dumps(sorted(message.fields_by_name))
+        assert f"class {name}(_message.Message):\n    __slots__ = {fields}" in types
 
 
 def test_describe_gives_the_layout_and_the_hash(raw, model):
@@ -149,7 +158,9 @@ def test_a_malformed_step_gets_a_precise_status_and_keeps_its_number(raw, fields
     assert_same(action_of(raw.Step(pb.StepRequest(**good))), expected)
 
 
-@pytest.mark.parametrize("method", ["Describe", "OpenSession", "Step", "CloseSession"])
+@pytest.mark.parametrize(
+    "method", ["Describe", "OpenSession", "Step", "SaveSession", "RestoreSession", "CloseSession"]
+)
 def test_bytes_that_do_not_parse_are_an_invalid_argument(raw, method):
     with refused("INVALID_ARGUMENT", "not a valid"):
         raw.channel.unary_unary(f"/believer.v1.Agent/{method}")(b"\xff\xff\xff")

@@ -7,7 +7,7 @@ import pytest
 import redis
 
 from believer.deploy import NotFound, OutOfOrder, Overloaded, ServingError, Unavailable, connect
-from believer.deploy.server.shared.layout import SESSION_PREFIX
+from believer.deploy.server.shared.layout import HEADER_BYTES, SESSION_PREFIX
 from believer.deploy.server.shared.models import MODELS
 from benchmarks.serving.processes import Believer, Redis
 from tests.deploy.models import build
@@ -124,15 +124,18 @@ def test_a_store_that_lost_or_changed_data_never_gives_a_wrong_action(model, red
         latest = store.get(key)
 
         for dump, error, cause in [
-            (earlier, OutOfOrder, "next is 2"),
-            (b"\x02" + latest[1:], ServingError, "stored in format 2"),
-            (latest[:-1], ServingError, "damaged"),
+            (b"\x03" + latest[1:], ServingError, "stored in format 3"),
+            (latest[: HEADER_BYTES + 10], ServingError, "damaged"),
+            (latest[:HEADER_BYTES].ljust(len(latest), b"\0"), ServingError, "damaged"),
             (b"?", ServingError, "damaged"),
+            (b"\1\0", ServingError, "damaged"),
             (latest[:50] + bytes(8) + latest[58:], ServingError, "lost this session's model"),
+            (earlier, OutOfOrder, "next is 2"),
         ]:
             store.set(key, dump)
             with pytest.raises(error, match=cause):
                 session.act(readings())
+        session = agent.session()
         store.flushall()
         with pytest.raises(NotFound):
             session.act(readings())

@@ -1,4 +1,5 @@
 import os
+import socket
 import threading
 
 import pytest
@@ -9,8 +10,8 @@ from believer.deploy.server.config import Security
 from believer.deploy.server.security import AccessControl
 from believer.errors import BelieverError
 from believer.v1 import agent_pb2 as pb
-from benchmarks.serving.processes import Believer, Certificates
-from tests.deploy.support import Raw, is_healthy, readings, refused
+from benchmarks.serving.processes import Believer, Certificates, free_port
+from tests.deploy.support import Raw, assert_same, is_healthy, readings, refused, undisturbed
 
 TOKEN = "a-test-token"
 
@@ -59,10 +60,40 @@ def test_a_token_from_the_environment_guards_every_method(model):
                 lambda: raw.OpenSession(pb.OpenRequest()),
                 lambda: raw.Step(pb.StepRequest()),
                 lambda: next(raw.Steps(iter([pb.StepRequest()]))),
+                lambda: next(raw.SaveSession(pb.SaveRequest())),
+                lambda: raw.RestoreSession(iter([])),
                 lambda: raw.CloseSession(pb.CloseRequest()),
             ]:
                 with refused("UNAUTHENTICATED"):
                     call()
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+@pytest.mark.parametrize("variable", ["grpc_proxy", "https_proxy", "http_proxy"])
+def test_loopback_never_goes_through_a_proxy(client, server, monkeypatch, host, variable):
+    for name in "no_proxy", "no_grpc_proxy":
+        monkeypatch.delenv(name, raising=False)
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        monkeypatch.setenv(variable, f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        with client(server.address.replace("127.0.0.1", host), token=TOKEN) as agent:
+            assert agent.session().act(readings()).shape == (2,)
+        proxy.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            proxy.accept()
+
+
+def test_a_list_of_replicas_connects_over_tls(client, model, certificates, redis_server):
+    options = *certificates.mutual_server, "--store", redis_server.url
+    observations = readings(2)
+    with Believer(model, *options) as one, Believer(model, *options) as other:
+        by_name = other.address.replace("127.0.0.1", "localhost")
+        listed = f"127.0.0.1:{free_port()},{one.address},{by_name}"
+        with client(listed, **certificates.mutual_client) as agent:
+            session = agent.session(0)
+            actions = [session.act(observations[0])]
+            one.kill()
+            actions.append(session.act(observations[1]))
+    assert_same(actions, undisturbed(model, observations))
 
 
 def test_mutual_tls_admits_only_its_own_authority(model, certificates, tmp_path):

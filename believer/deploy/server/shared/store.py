@@ -27,6 +27,7 @@ from believer.deploy.server.store import STALE, Steps
 from believer.deploy.session.engine import Engine
 from believer.deploy.session.state import SessionHead, new_id
 from believer.deploy.session.step import Step, flat
+from believer.deploy.session.tensors import all_true
 
 _BOOKS = ["believer:expiries", "believer:holdings", "believer:counts", MODELS]
 _BULK = -1  # The turn of the scripts that a large step is cut into.
@@ -99,7 +100,9 @@ class RedisStore:
             size = step.count * session.engine.record_bytes
             if session.reply_offset <= len(session.start):
                 start = session.start
-                step.records = b"".join([start[at : at + n] for at, n in session.spans(step)])
+                _give(
+                    session, step, b"".join([start[at : at + n] for at, n in session.spans(step)])
+                )
             elif layout.fits_one_script(step, size):
                 wanted.append((session, step))
                 arguments += [session.version(), layout.pack_spans(session.spans(step))]
@@ -214,7 +217,7 @@ def _give(session: StoredSession, step: Step, records: Any) -> None:
         step.error = STALE
     elif len(records) != step.count * engine.record_bytes:
         step.error = layout.damaged()
-    elif not np.frombuffer(records, engine.record)["key"].all():
+    elif not all_true(np.frombuffer(records, engine.record)["key"] != 0):
         step.error = layout.damaged()  # Redis fills a page that it had lost with zeros.
     else:
         step.records = records
