@@ -99,7 +99,7 @@ class Plan(Section):
                         task=label,
                         method=f"{method}, {name}" if name else method,
                         config=config,
-                        automatic=settings.left_open(config, chosen),
+                        automatic=tuple(settings.left_open(config, chosen)),
                         episodes=self.episodes,
                         sources=files,
                     )

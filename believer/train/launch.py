@@ -65,7 +65,7 @@ def train(
     else:
         Run.refuse_taken(out)
         earlier = Run.open(Path(chosen["init"])) if chosen.get("init") else None
-        resolved = settings.resolve(name, chosen, earlier and earlier.config)
+        resolved = settings.resolve(name, chosen, earlier.config if earlier else None)
         run = Run(
             out, resolved, settings.left_open(resolved, chosen, earlier.chosen if earlier else ())
         )

@@ -19,7 +19,6 @@ from believer.train.networks.bundle import Networks
 from believer.train.objectives import Metrics, Pretrained, Shared, make_objectives
 from believer.train.objectives.plateau import Plateau
 from believer.train.play.collectors import LEAST_STEPS, Collector, Order, open_collector
-from believer.train.play.cuts import grown_limit
 from believer.train.play.held_out import play_held_out
 from believer.train.play.lanes import Lanes
 from believer.train.play.player import Player
@@ -204,8 +203,7 @@ class Trainer:
         progress = self.budget.policy_progress()
         oracle_share = max(objective.oracle_share(progress) for objective in self.objectives)
         steps = int(min(steps, self.run.config.policy.horizon))
-        limit = grown_limit(self.run.config.policy.first_limit, progress)
-        order = Order(self.counters.updates, steps, seconds, oracle_share, limit)
+        order = Order(self.counters.updates, steps, seconds, oracle_share, progress)
         collector.order(self.networks.weights(), order)
         return True
 

@@ -45,7 +45,7 @@ def test_an_earlier_run_is_never_overwritten(run):
 
 
 def test_a_budget_in_minutes_fits_the_schedules_to_itself(tmp_path):
-    run = quickly(Recall, tmp_path, frames=None, minutes=0.1, policy={"divergence": 0})
+    run = quickly(Recall, tmp_path, frames=None, minutes=0.1)
     rates = [row["rate"] for row in run.metrics() if "rate" in row]
     assert run.load("last").header.counters.phase == "done"
     assert rates[0] == run.config.policy.rate

@@ -25,8 +25,6 @@ NEEDS = {
     "inputs.quieten_noise": {"frames": 10_000, "collect.frames": 8192},
     "inputs.pool": {"env_args.side": 24},
     "repair": {"belief.updates": 8, "belief.rate": 1e-9},
-    "policy.divergence": {"policy.rate": 3.0, "optimiser": "adam"},
-    "policy.advantage_floor": {"policy.advantage_floor": 10},
     "policy.saturation": {"policy.rate": 3.0, "optimiser": "adam"},
 }
 

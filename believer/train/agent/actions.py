@@ -15,7 +15,7 @@ from believer.train.agent.features import LIMIT
 from believer.train.data.records import to_tensor
 
 MAX_LOGIT = 6
-FINAL_STD, QUIETEN_FROM = 0.1, 0.7
+FINAL_STD, QUIETEN_FROM = 0.03, 0.6
 FORBIDDEN = -1e30  # Finite, so that a forbidden action's share of the entropy is 0 and not NaN.
 
 

@@ -32,13 +32,13 @@ class StateEstimator(nn.Module):
     @torch.no_grad()
     def start_from_prior(self) -> None:
         scalars, size = self.features.counts.scalars, self.features.size
-        self.head[0].bias[scalars:size] = self.features.mean[scalars:].logit(1e-3)
+        self.head.get_parameter("0.bias")[scalars:size] = self.features.mean[scalars:].logit(1e-3)
 
     def forward(self, context: Tensor) -> Tensor:
         """What the policy reads, [B, size], in standard units: means, chances, and spreads."""
-        features, scalars, head = self.features, self.counts.scalars, self.head[0]
+        features, scalars = self.features, self.counts.scalars
         rows = torch.cat([self.read, features.size + self.read[:scalars]])
-        outputs = functional.linear(context, head.weight[rows], head.bias[rows])
+        outputs = functional.linear(context, *(part[rows] for part in self.head.parameters()))
         means, logits, spreads = outputs.split([scalars, self.counts.indicators, scalars], 1)
         chosen = self.read[scalars:]
         chances = (logits.sigmoid() - features.mean[chosen]) * features.scale[chosen]

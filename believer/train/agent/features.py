@@ -92,7 +92,9 @@ class Features(nn.Module):
     def adapt(self, arrays: Sequence[Tensor], rate: float) -> None:
         """Follow a changing policy: move the scalars' statistics, and admit unseen categories."""
         if scalars := self.counts.scalars:
-            raw = self.raw(arrays)[:, :scalars]
+            # One episode that runs away must not set the scale for all the others.
+            reach, mean = LIMIT * self.gain[:scalars] / self.scale[:scalars], self.mean[:scalars]
+            raw = self.raw(arrays)[:, :scalars].clamp(mean - reach, mean + reach)
             self.variance[:scalars].lerp_((raw - self.mean[:scalars]).square().mean(0), rate)
             self.mean[:scalars].lerp_(raw.mean(0), rate)
         spare = self.value.isnan().nonzero()[:, 0]

@@ -52,7 +52,6 @@ class RepresentationConfig(Section):
     batch: Size = 256
     rate: Positive = 1e-2
     kl: Weight = 0.1
-    kl_ramp: Share = 0.5
     reward: Weight = 3.0
     next_state: Weight = 0.3
     next_observation: Weight = 0.03
@@ -97,7 +96,7 @@ class PolicyConfig(Section):
     layers: Layers = (128, 128)
     joint_actions: Count = 256  # An action of at most this many combinations is chosen as one.
     own_memory: bool = False  # A second memory, which returns train, for an incomplete state.
-    first_limit: Count = 0  # Episodes are cut at this length at first, then at ever greater ones.
+    first_limit: Count = 0  # Episodes are cut at this length at first, and later at random.
     critic_sees_code: bool = True
     oracle: Share = 0.5  # The share of lanes that start with an oracle belief.
     information: Weight = 3.0  # The bonus for resolving all uncertainty, in spreads of the return.
@@ -109,8 +108,6 @@ class PolicyConfig(Section):
     minibatch: Annotated[int, Field(ge=2)] = 1024
     rate: Positive = 5e-3
     entropy: Weight = 0.4
-    divergence: Weight = 0.02  # The rate falls while an update moves the policy further (KL).
-    advantage_floor: Weight = 0.1  # The least scale of advantages, in spreads of the return.
     saturation: Weight = 0.01  # Of the penalty on logits and means that have run off.
     clip: Positive = 0.2
     gae_lambda: Share = 0.85

@@ -47,8 +47,7 @@ class StateCode(Pretrained):
         return settings.epochs * len(self.shared.sources.richest) / settings.batch
 
     def pretrain(self, replay: Replay, progress: float) -> Metrics:
-        ramp = min(1, progress / self.settings.kl_ramp) if self.settings.kl_ramp else 1
-        return self.update(replay, self.settings.rate * self.shared.decay(progress), ramp)
+        return self.update(replay, self.settings.rate * self.shared.decay(progress))
 
     def learn(self, rollout: Rollout, progress: float) -> Metrics:
         settings, decay = self.settings, self.shared.decay(progress)
@@ -64,14 +63,14 @@ class StateCode(Pretrained):
             terms = self.update(replay, settings.refit_rate * decay**2)
         return {f"representation/{name}": term for name, term in terms.items()}
 
-    def update(self, replay: Replay, rate: float, kl_share: float = 1) -> Metrics:
+    def update(self, replay: Replay, rate: float) -> Metrics:
         settings = self.settings
         batch, counted = replay.transitions(settings.batch, self.generator)
         action = self.agent.actions.features(batch.action)
         with self.optimiser.precision:
             terms = self.network.losses(batch, action, self.generator)
         means = estimators.means(terms, counted)
-        kl_share *= 0.1**self.shared.repairs.representation  # Each loosens the bottleneck tenfold.
+        kl_share = 0.1**self.shared.repairs.representation  # Each loosens the bottleneck tenfold.
         weights = {
             "kl": settings.kl * kl_share,
             "reward": settings.reward,

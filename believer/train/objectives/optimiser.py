@@ -71,14 +71,12 @@ class Optimiser:
             }
             for parameter in self.others
         ]
-        self.rate_factor = 1.0  # For the owner to adapt.
         device = self.parameters[0].device
         self.bfloat16 = uses_bfloat16(config, device)
         # Enter this to compute the losses.
         self.precision = torch.autocast(device.type, torch.bfloat16, enabled=self.bfloat16)
 
     def step(self, losses: Mapping[str, Tensor], weights: Mapping[str, float], rate: float) -> None:
-        rate *= self.rate_factor
         for parameter in self.parameters:
             parameter.grad = None
         terms = [weight * losses[name] for name, weight in weights.items() if weight]
@@ -111,9 +109,9 @@ class Optimiser:
         state = with_prefix("muon", dict(enumerate(self.momenta.values())))
         for at, moments in enumerate(self.moments):
             state |= with_prefix(f"adam.{at}", moments)
-        return state | {"rate_factor": torch.tensor(self.rate_factor)}
+        return state
 
     def load(self, saved: Mapping[str, Tensor]) -> None:
-        self.rate_factor, state = saved["rate_factor"].item(), self.state()
+        state = self.state()
         for name, tensor in saved.items():
             state[name].copy_(tensor)

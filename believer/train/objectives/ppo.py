@@ -60,9 +60,7 @@ class PPO(Objective):
             inputs = self._inputs(percepts)
         advantage, returns = (tensor.flatten() for tensor in self.estimate(rollout, inputs))
         returns = self.critic.standardise(returns, rows)
-        # Once a task is solved, what is left of the advantages is noise, not to be blown up.
-        scale = advantage[rows].std().maximum(config.advantage_floor * self.critic.std)
-        advantage = (advantage - advantage[rows].mean()) / (scale + 1e-20)
+        advantage = (advantage - advantage[rows].mean()) / (advantage[rows].std() + 1e-20)
         grid = self._grid(rollout, rows)
         old, advantage = rollout.log_probability[grid], advantage[grid]
         if rollout.version < self.shared.counters.updates - 1:  # That count includes this update.
@@ -101,10 +99,7 @@ class PPO(Objective):
             means = estimators.means(terms, played.counted[batch])
             self.optimiser.step(means, weights, rate)
         divergence = (log_ratio.expm1() - log_ratio).mean().item()
-        if config.divergence:
-            change = min(max((config.divergence / (divergence + 1e-9)) ** 0.25, 0.7), 1.1)
-            self.optimiser.rate_factor = min(max(self.optimiser.rate_factor * change, 0.02), 1)
-        return {**means, "divergence": divergence, "rate": rate * self.optimiser.rate_factor}
+        return {**means, "divergence": divergence, "rate": rate}
 
     def _grid(self, rollout: Rollout, rows: Tensor) -> Tensor:
         """What minibatches are columns of, [L, N]: `rows`, or sequences to train a memory on."""

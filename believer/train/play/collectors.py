@@ -29,7 +29,7 @@ class Order(NamedTuple):
     steps: int
     seconds: float  # The rollout ends early, after LEAST_STEPS, if it takes longer.
     oracle_share: float
-    limit: int  # On the steps of an episode, or 0.
+    progress: float  # Of the policy phase.
 
 
 class Collector(Protocol):
@@ -54,7 +54,7 @@ class LocalCollector:
     def take(self) -> Rollout:
         order, began = self.ordered, time.monotonic()
         if cuts := self.player.lanes.cuts:
-            cuts.limit = order.limit
+            cuts.progress = order.progress
         for steps in range(1, order.steps + 1):
             self.player.step(order.oracle_share)
             if steps >= LEAST_STEPS and time.monotonic() - began > order.seconds:
@@ -126,7 +126,9 @@ def open_collector(
 
     def player_of(played: Simulator) -> Player:
         lanes = Lanes(played, seed, config.clock, generator.device, stop)
-        lanes.cuts = Cuts(played.lanes, episode_steps, played.time_limit, seed)
+        lanes.cuts = Cuts(
+            played.lanes, episode_steps, played.time_limit, config.policy.first_limit, seed
+        )
         return Player(lanes, networks, generator)
 
     if opener is None or not _overlaps(config, generator.device):

@@ -6,37 +6,40 @@ LEAST_ENDLESS_STEPS = 128
 DOUBLING = 0.08  # Of the policy phase, for each doubling of the limit on a task that runs away.
 
 
-def grown_limit(first_limit: int, progress: float) -> int:
-    """The most steps that an episode may have by now, or 0 for any number."""
-    return int(first_limit * 2 ** (progress / DOUBLING))
-
-
 class Cuts:
-    """Cuts an episode for three reasons.
+    """Lanes with episodes of one length would stay in step, so each one's first is cut at random.
 
-    Lanes with episodes of one length would stay in step for good, so each lane's first is cut at a
-    random step. No episode passes the `limit`, if there is one. And where the task declares no time
-    limit, an episode far longer than any that has ended may never end, and so never draw the task's
-    random parameters again. It is cut at an age with a heavy tail, which gives each doubling of age
-    the same share of the frames: one that would have ended still gets the chance.
+    Where the task runs away, or may never end and so never draw its random parameters again, an
+    episode is also cut at an age with a heavy tail. Each doubling of age then gets the same share
+    of the frames, so an episode that would have ended still has the chance.
     """
 
-    def __init__(self, lanes: int, longest: int, time_limit: int | None, seed: int) -> None:
-        """`longest` is the longest episode so far."""
+    def __init__(
+        self, lanes: int, longest: int, time_limit: int | None, first_limit: int, seed: int
+    ) -> None:
+        """`longest` is the longest episode so far. `first_limit` is 0 unless the task runs away."""
         self.rng = np.random.default_rng([seed, 1])
-        self.longest, self.may_be_endless, self.limit = longest, time_limit is None, 0
+        self.longest, self.may_be_endless, self.first_limit = (
+            longest,
+            time_limit is None,
+            first_limit,
+        )
+        self.progress = 0.0  # Of the policy phase.
         self.age = np.zeros(lanes, np.int64)
-        spread = longest or time_limit or 0
-        self.first_cut = self.rng.integers(spread + 1, size=lanes)
+        self.first_cut = self.rng.integers(
+            (first_limit or longest or time_limit or 0) + 1, size=lanes
+        )
         self.luck = 1 - self.rng.random(lanes)
 
     def due(self) -> np.ndarray:
         """The lanes whose episodes end with the next step."""
         steps = self.age + 1
         due = steps == self.first_cut
-        if self.limit:
-            due |= (steps >= self.limit) | (steps == self.first_cut % self.limit)
-        if self.may_be_endless:
+        if self.first_limit:  # Until the policy can hold it, no episode gets far.
+            due |= (
+                steps * np.maximum(self.luck, 0.5 ** (self.progress / DOUBLING)) >= self.first_limit
+            )
+        elif self.may_be_endless:
             due |= steps * self.luck >= max(LEAST_ENDLESS_STEPS, 2 * self.longest)
         return due
 

@@ -124,6 +124,6 @@ class Player:
             clock=agent.clock(next_memory),
             beside=beside,
             privileged=privileged,
-            memory=rerun and memory[:, -1 - rerun.memory_size : -1],
+            memory=memory[:, -1 - rerun.memory_size : -1] if rerun else None,
         )
         return percept, next_memory

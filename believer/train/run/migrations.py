@@ -16,7 +16,6 @@ _COUNTERS = (
 _TENSOR_NAMES = {
     "model.agent.vae.": "model.agent.inference.",
     "model.agent.latent.": "model.agent.inference.",
-    ".caution": ".rate_factor",
 }
 
 
@@ -27,6 +26,8 @@ def description_from_1(stored: dict[str, Any]) -> dict[str, Any]:
     config["inputs"] |= {"one_hot_actions": standardise, "adaptation": 0.05 * standardise}
     config["representation"]["standardise_rewards"] = standardise
     config["policy"]["joint_actions"] = 64 * standardise
+    del config["representation"]["kl_ramp"]
+    del config["policy"]["divergence"], config["policy"]["advantage_floor"]
     config["belief"] |= {"state": 0, "foresight": 0, "rehearsal": 0}
     return {"automatic": config.pop("automatic"), "chosen": {}, "config": config}
 
@@ -35,6 +36,7 @@ def checkpoint_from_1(
     header: dict[str, Any], tensors: dict[str, Tensor]
 ) -> tuple[dict[str, Any], dict[str, Tensor]]:
     position = header["position"]
+    tensors = {name: tensor for name, tensor in tensors.items() if not name.endswith(".caution")}
     for old, new in _TENSOR_NAMES.items():
         tensors = {name.replace(old, new): tensor for name, tensor in tensors.items()}
     return {

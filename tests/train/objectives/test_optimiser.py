@@ -42,7 +42,6 @@ def test_a_restored_optimiser_takes_the_same_next_step():
         optimiser.step({"loss": layer(torch.eye(16)).square().sum()}, {"loss": 1}, rate=0.01)
 
     step(first, optimisers[0])
-    optimisers[0].rate_factor = 0.5
     second.load_state_dict(first.state_dict())
     optimisers[1].load(optimisers[0].state())
     for pair in zip((first, second), optimisers, strict=True):
