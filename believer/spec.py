@@ -86,11 +86,18 @@ def nest(fields: Iterable[Field], arrays: Iterable[Any]) -> Any:
 
 
 class Score(Frozen):
-    """A mean undiscounted episode return."""
+    """A mean undiscounted episode return, or where episodes did not end, a mean reward per step."""
 
     mean_return: float
     stderr: float
-    episodes: int
+    episodes: int  # For a reward per step, the lanes that it was measured in.
+    per_step: bool = False
+    steps: float | None = None  # With a reward per step: an episode has at least about this many.
+
+    def __str__(self) -> str:
+        unit = " a step" if self.per_step else ""
+        # Equal returns leave rounding error.
+        return f"{self.mean_return:.4g} ± {round(self.stderr, 9):.2g}{unit}"
 
 
 class Interface(Frozen):
@@ -117,6 +124,8 @@ class ModelSpec(Interface):
     env_args: dict[str, Any] = {}
     config: dict[str, Any] = {}
     score: Score | None = None
+    most_likely_score: Score | None = None  # Where `score` is that of sampled actions.
+    better: Literal["sampling", "most_likely"] | None = None  # Which of the two was higher.
 
     @field_validator("task", "env_args", "config", mode="before")
     @classmethod

@@ -28,7 +28,7 @@ def test_a_run_is_examined_exported_reported_and_resumed(tmp_path):
     measured, verdict = run.examine()
     assert (verdict.failed, measured.bayes_distance) == (None, pytest.approx(0.005, abs=0.001))
     assert evaluate(export(run, tmp_path / "model.onnx")).mean_return > 0.97
-    assert "no fault found" in report([run], tmp_path / "page.html").read_text()
+    assert "Verdict: reached" in report([run], tmp_path / "page.html").read_text()
     header = train("t-maze", run, resume=True, frames=36_000, quiet=True).load("last").header
     assert header.counters.frames > 35_900
     assert header.scores.training.mean_return > 0.9

@@ -27,6 +27,9 @@ def train(
     seed: Annotated[int | None, _text("N", "Default: 0.")] = None,
     frames: Annotated[int | None, _text("N", "Environment steps, pretraining included.")] = None,
     minutes: Annotated[float | None, _text("M", "Wall time for the whole run.")] = None,
+    target: Annotated[
+        float | None, _text("RETURN", "Stop once fresh episodes confirm this return.")
+    ] = None,
     method: Annotated[
         str | None, _text("NAME", "believer (default), or a baseline: see docs/comparing.md.")
     ] = None,
@@ -62,6 +65,7 @@ def train(
             seed=seed,
             frames=frames,
             minutes=minutes,
+            target=target,
             method=method,
             preset=preset,
             env_args=env_args,

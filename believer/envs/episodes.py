@@ -26,19 +26,27 @@ class Outcomes:
 
     @property
     def stderr(self) -> float:
-        """The standard error of the mean return; 0 for a single episode."""
-        count = len(self.returns)
-        return float(self.returns.std(ddof=1) / np.sqrt(count)) if count > 1 else 0.0
+        return standard_error(self.returns)
+
+
+def standard_error(values: np.ndarray) -> float:
+    """Of their mean; 0 for a single one."""
+    return float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else 0.0
 
 
 def play(
-    simulator: Simulator, policy: Policy, episodes: int, seed: int, max_steps: int | None = None
+    simulator: Simulator,
+    policy: Policy,
+    episodes: int,
+    seed: int,
+    max_steps: int | None = None,
+    paired: bool = False,
 ) -> Outcomes:
     """Play exactly `episodes` episodes.
 
     Each lane's share is fixed beforehand, since taking the first to finish would favour short
     ones. An episode is cut after `max_steps`: by default `STEP_CAP`, or the task's own limit if
-    that is longer.
+    that is longer. If `paired`, each begins from a seeded reset, and so alike for every policy.
     """
     cap = max_steps or max(simulator.time_limit or 0, STEP_CAP)
     lanes = simulator.lanes
@@ -71,5 +79,5 @@ def play(
                 successes[slot] = step.success[done] & ended[done]
             total[done] = length[done] = 0
             episode[done] += lanes
-            playing[done] = ended[done] & (episode[done] < episodes)
+            playing[done] = ended[done] & (episode[done] < episodes) & (not paired)
     return Outcomes(returns, lengths, successes if reports_success else None, cut, cap)

@@ -88,6 +88,7 @@ class Simulator(ABC):
     state: tuple[Field, ...]
     notes: list[str]  # For the user: where the state was found, and what was left out.
     time_limit: int | None  # Steps in the longest episode, where the environment declares it.
+    reward_threshold: float | None = None  # The return at which it counts as solved.
     seconds_per_frame = 0.0  # With all lanes at work. Zero where it is too little to measure.
 
     @abstractmethod

@@ -10,7 +10,6 @@ import jinja2
 from believer.errors import BelieverError
 from believer.files import write_atomically
 from believer.study import beliefs, charts
-from believer.train.diagnose.verdict import examine
 from believer.train.run.folder import Run
 from believer.train.run.process import threads
 
@@ -63,8 +62,7 @@ def _about(name: str, run: Run, rows: charts.Rows) -> dict[str, Any]:
             beliefs.by_knowledge(plane, episodes), plane.cloud()
         )
     if finished:
-        belief = plane.belief if plane else None
-        measured, verdict = examine(networks, best.header.scores, held_out, belief)
+        measured, verdict = run.examine(name)
         reliability = measured and charts.reliability(measured.reliability)
         about |= {"measured": measured, "verdict": verdict, "reliability": reliability}
     return about

@@ -30,6 +30,7 @@ from believer.train.play.lanes import Lanes
 from believer.train.run.folder import Run
 from believer.train.run.monitor import Monitor
 from believer.train.run.process import choose_device, torch_settings
+from believer.train.run.scores import Scores
 from believer.train.run.stopping import stop_on_signals
 
 PathLike = str | os.PathLike[str]
@@ -60,7 +61,8 @@ def train(
     if resume:
         run = Run.open(out)
         resolved, stored = settings.continued(run.config, name, chosen), run.config
-        if run.finished and (resolved.frames, resolved.minutes) == (stored.frames, stored.minutes):
+        aims = {*settings.BUDGET, "target"}
+        if run.finished and resolved.model_dump(include=aims) == stored.model_dump(include=aims):
             return run
     else:
         Run.refuse_taken(out)
@@ -81,7 +83,7 @@ def train(
             stack.enter_context(torch_settings(resolved, simulator.interface))
             monitor = stack.enter_context(Monitor(quiet))
             monitor.introduce(simulator)
-            monitor.say(run.adopt(choose_pace(resolved, simulator)))
+            monitor.say(run.adopt(choose_pace(resolved, simulator, run.automatic)))
             # Whatever can be refused is refused before there is a folder to clean up.
             head_start = _head_start(run.config, simulator, monitor, resume and run.has("last"))
             stop.check()
@@ -143,4 +145,4 @@ def _check_export(config: Config, simulator: Simulator) -> None:
     lanes = Lanes(simulator, config.seed, config.clock, torch.device("cpu"))
     actions, generator = make_actions(simulator.interface.action), torch.Generator()
     played = Experience.stack([lanes.step_at_random(actions, generator) for _ in range(3)])
-    compile_agent(Networks.fitted_to(simulator, config, played.flatten()).agent, played, None)
+    compile_agent(Networks.fitted_to(simulator, config, played.flatten()).agent, played, Scores())

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import torch
 
 from believer.envs.simulator import Simulator
-from believer.spec import Score
 from believer.train.choosing.fitting import Fitting
 from believer.train.choosing.runaway import choose_limit, cut_short
 from believer.train.data.episodes import Episodes
@@ -19,7 +19,7 @@ from believer.train.networks.bundle import Networks
 from believer.train.objectives import Metrics, Pretrained, Shared, make_objectives
 from believer.train.objectives.plateau import Plateau
 from believer.train.play.collectors import LEAST_STEPS, Collector, Order, open_collector
-from believer.train.play.held_out import play_held_out
+from believer.train.play.held_out import HeldOut, play_held_out
 from believer.train.play.lanes import Lanes
 from believer.train.play.player import Player
 from believer.train.play.random_play import RandomPlay, sample_of, whole_episodes, worth_keeping
@@ -86,8 +86,10 @@ class Trainer:
         while self.counters.phase != "done":
             if objective := self.pretrained.get(self.counters.phase):
                 self._pretrain(objective)
-            elif self._improve_policy():
-                self._finish()
+            elif (ending := self._improve_policy()) != "repair":
+                trial = self._hold_out(self.networks, is_trial=True)
+                if self.keeper.confirms(trial.score) or ending == "spent":
+                    self._finish(trial)
 
     def rescue(self) -> str:
         """Save a run that has been stopped, and say how to go on with it."""
@@ -114,7 +116,7 @@ class Trainer:
             else:
                 self._make_networks(play)
                 self.budget.begin(self.phases[0])
-            self.keeper.note_baselines(whole, self.simulator.best_return())
+            self.keeper.note_baselines(whole, self.simulator)
         self.first_play = play
 
     def _make_networks(self, play: Experience) -> None:
@@ -155,8 +157,8 @@ class Trainer:
         if not self._repairs([objective]):
             budget.begin(self.phases[self.phases.index(objective.phase) + 1])
 
-    def _improve_policy(self) -> bool:
-        """Learn from rollouts until the budget is spent (True) or a repair is due (False)."""
+    def _improve_policy(self) -> Literal["spent", "on target", "repair"]:
+        """Learn from rollouts until the budget is spent, or there is reason to stop and look."""
         self._leave_random_play()
         self._save()
         self.random_play.delete()
@@ -171,17 +173,16 @@ class Trainer:
                 began = time.monotonic()
                 metrics = self._learn(rollout, progress)
                 update_seconds, progress = time.monotonic() - began, self.budget.policy_progress()
-                if (mean_return := self.keeper.record(rollout, progress)) is not None:
-                    metrics["return"] = mean_return
-                self._report(progress, metrics)
+                self._report(progress, metrics | self.keeper.record(rollout, progress))
+                repairing = False
                 if checked + CHECK_EVERY <= progress < CHECK_UNTIL:
-                    checked = progress
-                    if self._repairs(self.pretrained.values()):
-                        if ordered:
-                            self._take(collector)  # Its frames count, though it is not wanted.
-                        return False
+                    checked, repairing = progress, self._repairs(self.pretrained.values())
+                if repairing or self.keeper.on_target():
+                    if ordered:
+                        self._take(collector)  # Its frames count, though it is not wanted.
+                    return "repair" if repairing else "on target"
                 ordered = ordered if collector.ahead else self._order(collector, update_seconds)
-        return True
+        return "spent"
 
     def _leave_random_play(self) -> None:
         """It fills the replay at first, and some of it is kept for the belief to rehearse."""
@@ -231,33 +232,33 @@ class Trainer:
                 return True
         return False
 
-    def _finish(self) -> None:
-        """Choose the best weights on fresh episodes, and then score them on others."""
-        trial, _ = self._hold_out(self.networks, self.budget.trial_steps(), 0.5)
-        chosen = self.keeper.choose(trial)
+    def _finish(self, trial: HeldOut) -> None:
+        """Choose the best weights by the latest ones' `trial`, and score them on other episodes."""
+        chosen = self.keeper.choose(trial.score, trial.most_likely)
         networks = chosen.build(self.run.config).to(self.device)
-        earned, episodes = self._hold_out(networks, self.budget.steps_left(), 1)
-        if episodes:
-            self.run.save_episodes("held-out", episodes)
-        self.keeper.crown(chosen, earned)
+        fresh = self._hold_out(networks, is_trial=False)
+        if fresh.episodes:
+            self.run.save_episodes("held-out", fresh.episodes)
+        self.keeper.crown(chosen, fresh.score)
         self.budget.finish()
         self._save()
         self.run.delete("rehearsal")
 
-    def _hold_out(
-        self, networks: Networks, steps: int, time_share: float
-    ) -> tuple[Score | None, Episodes | None]:
+    def _hold_out(self, networks: Networks, is_trial: bool) -> HeldOut:
+        """A trial leaves half of the time, and half of its lanes take the most likely action."""
         budget, began = self.budget, self.budget.elapsed()
-        until = began + time_share * (budget.last_second - began)
+        until = began + (budget.last_second - began) / (1 + is_trial)
 
         def goes_on() -> bool:
             budget.spend(self.simulator.lanes)
             self.stop.check()
             return budget.elapsed() < until
 
-        if not steps:
-            return None, None
-        return play_held_out(Player(self._lanes(), networks, self.generator), steps, goes_on)
+        if not (steps := budget.held_out_steps()):
+            return HeldOut()
+        player = Player(self._lanes(), networks, self.generator)
+        player.decisive[1::2] = is_trial
+        return play_held_out(player, steps, goes_on)
 
     def _take_on(self, networks: Networks, repairs: Repairs, scores: Scores) -> None:
         self.networks, self.has_networks = networks.to(self.device), True

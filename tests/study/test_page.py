@@ -46,7 +46,7 @@ def test_stepping_through_an_episode_and_comparing_runs(show, tmp_path):
     page = show(good, blind)
     assert page.locator("td a").all_text_contents() == [HOSTILE, "blind"]
     assert str(tmp_path) not in page.content()
-    expect(page.locator("#run-1 .verdict")).to_contain_text("no fault found")
+    expect(page.locator("#run-1 .verdict")).to_contain_text("Verdict: reached")
     expect(page.locator("#run-2 .verdict")).to_contain_text("the policy phase fell short")
 
     stepper, played = page.locator("#run-1 .stepper"), good.held_out().experience

@@ -80,7 +80,8 @@ def test_changing_the_privileged_state_cannot_change_a_deployed_action(tmp_path)
 
 def test_the_same_seed_gives_the_same_model(run, tmp_path):
     def weights(other):
-        return torch.cat([t.flatten().nan_to_num() for t in other.load("best").tensors.values()])
+        tensors = other.load("best").tensors
+        return torch.cat([tensors[name].flatten().nan_to_num() for name in sorted(tensors)])
 
     assert torch.equal(weights(quickly(Recall, tmp_path / "same")), weights(run))
     assert not torch.equal(weights(quickly(Recall, tmp_path / "other", seed=1)), weights(run))

@@ -24,6 +24,7 @@ class Adapter(Simulator):
         self.state = layout.state
         self.notes = list(layout.notes)
         self.time_limit = layout.time_limit
+        self.reward_threshold = layout.reward_threshold
         self._layout = layout
         self._seen = len(self.interface.observation)
         self._columns = [Column(field, "observation") for field in self.interface.observation]

@@ -42,6 +42,7 @@ class Layout:
     mask_source: Source
     notes: list[str]
     time_limit: int | None
+    reward_threshold: float | None
     step_seconds: float  # A typical step on the clock,
     step_cpu_seconds: float  # and on this process's processor.
 
@@ -79,7 +80,8 @@ def find_layout(env: AnyEnv, state: str | None, privileged: bool) -> Layout:
         if not fields:
             raise BelieverError(f"the state in {source} is empty")
     interface = Interface(observation=observation, action=action, masked=mask_source != NOWHERE)
-    return Layout(interface, fields, source, mask_source, notes, _time_limit(env), *seconds)
+    limits = (_time_limit(env), _reward_threshold(env))
+    return Layout(interface, fields, source, mask_source, notes, *limits, *seconds)
 
 
 def random_actions(
@@ -251,3 +253,8 @@ def _time_limit(env: AnyEnv) -> int | None:
     names = ["_max_episode_steps", "max_episode_steps", "max_episode_length"]
     limits = [constant(env, name) for name in names + ["max_steps"] * is_minigrid(env)]
     return min((int(n) for n in limits if isinstance(n, int | np.integer) and n > 0), default=None)
+
+
+def _reward_threshold(env: AnyEnv) -> float | None:
+    declared = getattr(env.spec, "reward_threshold", None), constant(env, "reward_threshold")
+    return next((float(each) for each in declared if isinstance(each, int | float)), None)

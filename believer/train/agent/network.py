@@ -137,15 +137,18 @@ class AgentNetwork(nn.Module):
     def beside(self, context: Tensor) -> Tensor:
         """The foresight, the state's estimate and the policy's own context, [B, beside_size]."""
         context, own = context.split([self.history.context_size, self.own_history.context_size], 1)
-        parts = [head(context) for head in (self.foresight, self.estimator) if head]
-        return torch.cat([*parts, own], 1)
+        parts = [head(context) for head in (self.foresight, self.estimator) if head and head.size]
+        return torch.cat([*parts, own], 1) if parts else own
+
+    def split_beside(self, beside: Tensor) -> tuple[Tensor, ...]:
+        sizes = [head.size if head else 0 for head in (self.foresight, self.estimator)]
+        return beside.split([*sizes, self.own_history.context_size], 1)
 
     def reveal(self, beside: Tensor, state: list[Tensor], lanes: Tensor) -> Tensor:
         """`beside`, with the true state for an estimate in the chosen `lanes` [B]."""
         if not self.estimator:
             return beside
-        sizes = [self.foresight.size if self.foresight else 0, self.estimator.size]
-        before, estimate, after = beside.split([*sizes, self.own_history.context_size], 1)
+        before, estimate, after = self.split_beside(beside)
         known = torch.where(lanes[:, None], self.estimator.certain(state), estimate)
         return torch.cat([before, known, after], 1)
 

@@ -1,6 +1,7 @@
 """Batches and updates that suit the budget, the simulator's speed and the kind of action."""
 
 import math
+from collections.abc import Collection
 
 from believer.envs.simulator import Simulator
 from believer.spec import Field
@@ -31,13 +32,14 @@ def lanes_for(frames: float, action: Field | None) -> int:
     return max(rollout_frames(frames) // horizon, LEAST_LANES)
 
 
-def choose_pace(config: Config, simulator: Simulator) -> Choice:
+def choose_pace(config: Config, simulator: Simulator, automatic: Collection[str]) -> Choice:
     frames, lanes = expected_frames(config, simulator.seconds_per_frame), simulator.lanes
     rollout, continuous = rollout_frames(frames), simulator.interface.action.kind == "box"
     # While the minutes go on the simulator, more work on each frame costs next to nothing.
     slowness = simulator.seconds_per_frame / LEARNER_SECONDS if config.minutes else 0
     effort = int(min(max(slowness / 10, 1), MOST_EFFORT))
     minibatch = max(rollout // 4, min(256 // effort, rollout // 2))
+    minibatch = minibatch if "policy.minibatch" in automatic else config.policy.minibatch
     least, most = RANDOM_FRAMES
     kind = "continuous" if continuous else "discrete"
     return Choice(
@@ -47,9 +49,12 @@ def choose_pace(config: Config, simulator: Simulator) -> Choice:
             "policy.horizon": max(rollout // lanes, LEAST_HORIZON),
             "policy.minibatch": minibatch,
             "policy.epochs": max(4 if continuous and frames < 3e6 else 2, effort),
-            "policy.rate": round((2.8e-3 if continuous else 5e-3) * (minibatch / 1024) ** 0.5, 4),
+            "policy.rate": round(
+                (2.8e-3 if continuous else 5e-3) * min(minibatch / 1024, 1) ** 0.5, 4
+            ),
             # A Gaussian's entropy has no maximum, so a bonus would only fight the falling noise.
-            "policy.entropy": 0.0 if continuous else 0.4,
+            "policy.entropy": 0.0 if continuous else 0.05,
+            "policy.exploration": 0.0 if continuous else 0.5,
             "policy.gae_lambda": 0.95 if continuous else 0.85,
             "collect.frames": int(min(max(RANDOM_SHARE * frames, least), most)),
             "representation.refit": effort * max(0.06, 32 / rollout),

@@ -107,7 +107,8 @@ class PolicyConfig(Section):
     encoder_epochs: Weight = 0.5  # How many of the epochs also train an image or user's encoder.
     minibatch: Annotated[int, Field(ge=2)] = 1024
     rate: Positive = 5e-3
-    entropy: Weight = 0.4
+    entropy: Weight = 0.05
+    exploration: Weight = 0.5  # More of the entropy bonus at first, if the belief knows nothing.
     saturation: Weight = 0.01  # Of the penalty on logits and means that have run off.
     clip: Positive = 0.2
     gae_lambda: Share = 0.85
@@ -123,6 +124,7 @@ class Config(Section):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     frames: Annotated[int, Field(ge=1)] | None = None
     minutes: Positive | None = None
+    target: float | None = None  # The run ends once fresh episodes confirm this return.
     discount: Share = 0.99
     clock: bool = False  # The time limit is part of the task, and the agent counts its steps.
     lanes: Size = 128

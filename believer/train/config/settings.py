@@ -1,6 +1,7 @@
 """Resolves a config from its layers: preset, task, the user's file, then the user's overrides."""
 
 import difflib
+import json
 import os
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
@@ -17,14 +18,16 @@ from believer.train.config.schema import Config
 
 BUDGET = ("frames", "minutes")
 HARDWARE = ("device", "threads", "workers", "overlap")
+MAY_CHANGE = (*BUDGET, "target", *HARDWARE)  # On resuming.
 # What --init does not take over: the rest all shaped the weights, or what they are trained for.
-OF_ONE_RUN = {"task", "env_args", "state", "seed", "data", "init", "lanes", *BUDGET, *HARDWARE}
+OF_ONE_RUN = {"task", "env_args", "state", "seed", "data", "init", "lanes", *MAY_CHANGE}
 # What the fast preset leaves a run to choose, from its budget and spaces and from random play.
 PACE = ("lanes", "policy.horizon", "policy.minibatch", "policy.epochs")
 FROM_BUDGET = (
     *PACE,
     "policy.rate",
     "policy.entropy",
+    "policy.exploration",
     "policy.gae_lambda",
     "collect.frames",
     "representation.refit",
@@ -80,16 +83,26 @@ def left_open(
     return keys if config.preset == "fast" else []
 
 
+def unusual(config: Config, chosen: Collection[str]) -> list[str]:
+    """The learner's settings that the user changed, given those that the run has `chosen`."""
+    usual = flatten(resolve(config.task, {"preset": config.preset}).model_dump())
+    return [
+        f"{key}={json.dumps(value, separators=(',', ':'))}"
+        for key, value in flatten(config.model_dump(exclude=OF_ONE_RUN)).items()
+        if key not in chosen and value != usual[key]
+    ]
+
+
 def changed(config: Config, settings: Mapping[str, Any]) -> Config:
     return validate(flatten(config.model_dump()) | dict(settings))
 
 
 def continued(stored: Config, task: str, chosen: Mapping[str, Any]) -> Config:
-    """A resumed run's config. Only its budget and hardware may change."""
+    """A resumed run's config. Only its budget, target and hardware may change."""
     before = flatten(stored.model_dump())
     config = validate(_over(before, chosen) | {"task": task})
     for key, value in flatten(config.model_dump()).items():
-        if key not in (*BUDGET, *HARDWARE) and value != before.get(key):
+        if key not in MAY_CHANGE and value != before.get(key):
             raise BelieverError(
                 f"the run began with {key} = {before.get(key)!r} and cannot resume with {value!r}; "
                 "to change it, begin a new run with --init"

@@ -26,3 +26,4 @@ class Rollout(Record):
     cut: Tensor  # [T, B] where it was training, and not the task, that truncated an episode.
     version: Tensor  # [] how many rollouts the weights that played it had learned from.
     bonus: Tensor | None = None  # [T, B] for PPO to seek beside the reward.
+    exploration: Tensor | None = None  # [] for PPO to add to the weight of its entropy bonus.

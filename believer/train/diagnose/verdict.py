@@ -1,114 +1,208 @@
-"""A few lines on which phase of a run went wrong, if any, and what to change."""
+"""One word on how a run went, with the reason and what to do next."""
 
 import math
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 from believer.spec import Score
-from believer.train.agent.belief import CodeBelief
-from believer.train.data.episodes import Episodes
-from believer.train.diagnose.diagnostics import Diagnostics, diagnose
-from believer.train.networks.bundle import Networks
-from believer.train.run.scores import Scores
+from believer.train.config.schema import Config
+from believer.train.diagnose.diagnostics import Diagnostics
+from believer.train.diagnose.faults import Fault, Phase, describe, first_fault
+from believer.train.run.budget import HELD_OUT_SHARES, Counters
+from believer.train.run.scores import SURE, Scores, in_common_units, lead
 
-Phase = Literal["representation", "belief", "policy"]
-LITTLE = 0.05
-MAX_ERROR_OVER_SPREAD, MAX_BAYES_DISTANCE, MAX_KALMAN_RATIO = 1.5, 0.15, 1.5
-NEAR_BEST = 0.8  # Of the way from random play to the best possible return.
+Word = Literal["reached", "improving", "levelled", "failed", "unknown"]
+NEAR_BEST = 0.05, 0.1  # Of the way from random play to the optimum, and of the optimum itself.
+CLEAR = 3  # Standard errors.
+RISE = 0.05  # Of the lead over random play, or of the return if that is less.
+EARLIER, LATER = (0.55, 0.75), (0.85, 1.0)  # Of the policy phase.
+LEAST_EPISODES, LEAST_ROLLOUTS, ENOUGH_ROLLOUTS = 4, 20, 200
 
 
 @dataclass(frozen=True)
 class Verdict:
     findings: list[str]
-    failed: Phase | None  # The earliest, since each phase builds on the one before.
+    word: Word
     advice: str
+    failed: Phase | None = None
 
     def __str__(self) -> str:
-        ruling = f"the {self.failed} phase fell short. " if self.failed else ""
-        return "\n".join([*self.findings, f"Verdict: {ruling}{self.advice}"])
+        return "\n".join([*self.findings, f"Verdict: {self.word} - {self.advice}"])
 
 
-def examine(
-    networks: Networks, scores: Scores, held_out: Episodes | None, belief: CodeBelief | None = None
-) -> tuple[Diagnostics | None, Verdict]:
-    """`belief` is at each held-out frame, if it is known already."""
-    measured = diagnose(networks, held_out, belief) if held_out else None
-    return measured, judge(measured, scores)
+@dataclass(frozen=True)
+class Evidence:
+    """All that is known of a run. One with no belief has nothing `measured`."""
+
+    name: str  # Of its folder.
+    config: Config
+    unusual: list[str]  # Settings that the user changed.
+    counters: Counters
+    scores: Scores  # The best checkpoint's.
+    rows: Sequence[Mapping[str, Any]]
+    measured: Diagnostics | None
 
 
-def judge(measured: Diagnostics | None, scores: Scores) -> Verdict:
-    """`scores` are the best checkpoint's. A run with no belief has nothing `measured`."""
-    findings = [*(_describe(measured) if measured else []), _describe_returns(scores)]
-    faults: list[tuple[Phase, str | None]] = [
-        ("representation", _code_fault(measured) if measured else None),
-        ("belief", _belief_fault(measured, scores) if measured else None),
-        ("policy", _policy_fault(scores)),
-    ]
-    for phase, advice in faults:
-        if advice:
-            return Verdict(findings, phase, advice)
-    partly = "" if measured and scores.reported and scores.random else " in what could be measured"
-    return Verdict(findings, None, f"no fault found{partly}.")
-
-
-def _describe(measured: Diagnostics) -> list[str]:
-    code, belief = "the observation leaves nothing of the state hidden", []
-    if measured.code_holds is not None:
-        code = f"holds {max(measured.code_holds, 0):.0%} of the hidden state"
-    if measured.history_sharpens is not None:
-        belief.append(f"history removes {max(measured.history_sharpens, 0):.0%} of the error")
-    belief.append(f"its error is {measured.error_over_spread:.2f} × its spread")
-    if measured.bayes_distance is not None:
-        belief.append(f"{measured.bayes_distance:.3f} from Bayes in total variation")
-    if measured.kalman_ratio is not None:
-        belief.append(f"{measured.kalman_ratio:.2f} × the exact filter's error")
-    return [f"Code:    {code}", f"Belief:  {'; '.join(belief)}"]
+def judge(run: Evidence) -> Verdict:
+    scores, measured = run.scores, run.measured
+    findings = [*(describe(measured) if measured else []), _describe_returns(scores)]
+    if reason := _goal_met(run):
+        return Verdict(findings, "reached", reason)
+    score, random = scores.earned, scores.random
+    if (reason := _too_little(run)) or score is None or random is None:
+        return Verdict(findings, "unknown", f"{reason}. {_enough(run)}")
+    above = _clearly_above(score, random)
+    if _rising(run, random) and lead(score, random) > 0:
+        advice = f"the return was still rising. Go on with: {_resuming(run, 2)}"
+        return Verdict(findings, "improving", advice)
+    needs_code = not run.config.belief.state
+    fault = measured and first_fault(measured, scores.belief_learned, needs_code)
+    if above:
+        hint = (
+            f" The {fault.phase} may hold it back: {fault.sign}; try {fault.remedy}."
+            if fault
+            else ""
+        )
+        advice = f"it is flat, and clearly above random play. {_what_is_better(run)}{hint}"
+        return Verdict(findings, "levelled", advice)
+    fault = fault or Fault(
+        "policy", "it is not clearly above random play", "a higher policy.entropy"
+    )
+    changed = f"without {', '.join(run.unusual)}, or " if run.unusual else ""
+    advice = (
+        f"the {fault.phase} phase fell short: {fault.sign}. Train again {changed}with "
+        f"{_budget(run, 4)}, or with {fault.remedy}."
+    )
+    return Verdict(findings, "failed", advice, fault.phase)
 
 
 def _describe_returns(scores: Scores) -> str:
     if scores.reported is None:
-        return "Policy:  too few episodes ended to score it"
-    stderr = round(scores.reported.stderr, 9)  # Equal returns leave rounding error.
+        return "Policy:  too little was played to score it"
     where = "on fresh episodes" if scores.earned else "in training"
-    parts = [f"return {scores.reported.mean_return:.4g} ± {stderr:.2g} {where}"]
+    parts = [f"{'reward' if scores.reported.per_step else 'return'} {scores.reported} {where}"]
+    if scores.most_likely:
+        parts.append(f"most likely actions {scores.most_likely}")
     if scores.random:
-        parts.append(f"random play {scores.random.mean_return:.4g}")
+        parts.append(f"random play {scores.random}")
     if scores.optimum is not None:
         parts.append(f"best possible {scores.optimum:.4g}")
     return f"Policy:  {'; '.join(parts)}"
 
 
-def _code_fault(measured: Diagnostics) -> str | None:
-    if measured.code_holds is not None and measured.code_holds < LITTLE:
-        return "Lower representation.kl, or raise the budget or representation.updates."
-    return None
-
-
-def _belief_fault(measured: Diagnostics, scores: Scores) -> str | None:
-    advice = "Raise the budget, belief.updates, belief.refit or belief.memory."
-    if (measured.bayes_distance or 0) > MAX_BAYES_DISTANCE:
-        return f"The belief is far from Bayes. {advice}"
-    if (measured.kalman_ratio or 0) > MAX_KALMAN_RATIO:
-        return f"The belief is far from the exact filter. {advice}"
-    if measured.error_over_spread > MAX_ERROR_OVER_SPREAD:
-        return f"The belief is overconfident. {advice}"
-    # A belief that learned from random play, or is exact, is blind only because the policy is.
-    excused = scores.belief_learned or measured.bayes_distance is not None
-    if measured.history_sharpens is not None and measured.history_sharpens < LITTLE and not excused:
-        return f"The belief learns nothing from history. {advice} Or give --data."
-    return None
-
-
-def _policy_fault(scores: Scores) -> str | None:
-    score, random, best = scores.reported, scores.random, scores.optimum
-    advice = "Give it a larger budget, or raise policy.entropy or policy.information."
-    if score is None or random is None:
+def _goal_met(run: Evidence) -> str | None:
+    """The user's target is the only goal where there is one."""
+    scores, target, score = run.scores, run.config.target, run.scores.earned
+    if score is None or score.episodes < LEAST_EPISODES:
         return None
-    if best is not None:
-        wanted = random.mean_return + NEAR_BEST * (best - random.mean_return)
-        return f"It is far from the best return. {advice}" if score.mean_return < wanted else None
-    return None if _clearly_above(score, random) else f"It is no better than random play. {advice}"
+    if target is not None:
+        errors = -SURE if scores.confirmed == target else SURE
+        return f"it met the target of {target:g}." if scores.meets(score, target, errors) else None
+    if scores.threshold is not None and scores.meets(score, scores.threshold):
+        return f"it met the environment's reward_threshold of {scores.threshold:g}."
+    if (best := scores.optimum) is not None and scores.random:
+        random = in_common_units(scores.random, score)[0].mean_return
+        slack = min(NEAR_BEST[0] * (best - random), NEAR_BEST[1] * abs(best))
+        if scores.meets(score, best - slack, 0) and scores.meets(score, best - 2 * slack, 1):
+            return f"it is near the best possible return, {best:.4g}."
+    return None
 
 
-def _clearly_above(score: Score, other: Score) -> bool:
-    return score.mean_return > other.mean_return + 3 * math.hypot(score.stderr, other.stderr)
+def _too_little(run: Evidence) -> str | None:
+    scores, counters, policy = run.scores, run.counters, run.config.policy
+    if counters.phase != "done":
+        return "the run has not finished"
+    if scores.earned is None or scores.random is None or scores.earned.episodes < LEAST_EPISODES:
+        return "too few fresh episodes were played to score it"
+    if (
+        scores.earned.per_step
+        and not scores.earned.stderr
+        and not lead(scores.earned, scores.random)
+    ):
+        return "no episode ended, and every step paid the same"
+    began = counters.policy_began[0] if counters.policy_began else counters.frames
+    rollouts = (counters.frames - began) // (policy.horizon * run.config.lanes)
+    return (
+        f"the policy learned from only {rollouts} rollouts" if rollouts < LEAST_ROLLOUTS else None
+    )
+
+
+def _enough(run: Evidence) -> str:
+    if run.counters.phase != "done":
+        return f"Go on with: {_resuming(run, 1)}"
+    config, counters = run.config, run.counters
+    steps = max(
+        ENOUGH_ROLLOUTS * config.policy.horizon, counters.episode_steps / HELD_OUT_SHARES[0]
+    )
+    times = max(steps * config.lanes / max(counters.frames, 1), 4)
+    return f"A budget of {_budget(run, times)} would tell."
+
+
+def _clearly_above(score: Score, random: Score) -> bool:
+    """Costs with a long tail give random play a standard error as large as its mean, so a score
+    that has removed nine tenths of the cost is clear of it too.
+    """
+    ours, theirs = in_common_units(score, random)
+    least = ours.mean_return - CLEAR * ours.stderr
+    return lead(score, random) > CLEAR or (
+        lead(score, random) > 1 and 10 * least > theirs.mean_return and least < 0
+    )
+
+
+def _rising(run: Evidence, random: Score) -> bool:
+    training = run.scores.training
+    if training is None:
+        return False
+    key = "reward_per_step" if training.per_step else "return"
+    began, ended = (run.counters.policy_began or (0,))[0], run.counters.frames
+    curve = [
+        ((row["frames"] - began) / (ended - began), row[key]) for row in run.rows if key in row
+    ]
+    earlier, later = ([y for x, y in curve if low <= x <= high] for low, high in (EARLIER, LATER))
+    if not earlier or not later:
+        return False
+    rise, level = float(np.median(later) - np.median(earlier)), float(np.median(later))
+    ours, theirs = in_common_units(training, random)
+    gained = abs(ours.mean_return - theirs.mean_return) / (
+        (training.steps or 1) if ours is not training else 1
+    )
+    return rise > max(CLEAR * training.stderr, RISE * min(gained, abs(level)))
+
+
+def _what_is_better(run: Evidence) -> str:
+    scores = run.scores
+    goals = {"the target": run.config.target, "the reward_threshold": scores.threshold}
+    for name, goal in (goals | {"the best possible": scores.optimum}).items():
+        if goal is not None:
+            return f"It was not shown to meet {name}, {goal:.4g}, so better may exist."
+    return "No best return is known, so better may exist."
+
+
+def _budget(run: Evidence, times: float) -> str:
+    config, words = run.config, []
+    if config.frames:
+        words.append(f"--frames {_rounded(config.frames * times):.0f}")
+    if config.minutes:
+        words.append(f"--minutes {_rounded(config.minutes * times):g}")
+    return " ".join(words)
+
+
+def _rounded(value: float) -> float:
+    unit = 10.0 ** (math.floor(math.log10(value)) - 1)
+    return math.ceil(round(value / unit, 6)) * unit
+
+
+def _resuming(run: Evidence, times: float) -> str:
+    budget = _budget(run, times).split() if times > 1 else []
+    if run.config.task.startswith("<"):  # A function, which only Python can name.
+        options = "".join(
+            f", {key[2:]}={n}" for key, n in zip(budget[::2], budget[1::2], strict=True)
+        )
+        return f"train({run.config.task[1:-1]}, {run.name!r}, resume=True{options})"
+    return shlex.join(
+        ["believer", "train", run.config.task, "--out", run.name, "--resume", *budget]
+    )

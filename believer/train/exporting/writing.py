@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import onnx
@@ -12,13 +13,14 @@ from believer.deploy.errors import ModelError
 from believer.deploy.model import Model as Runtime
 from believer.errors import BelieverError
 from believer.files import write_atomically
-from believer.spec import METADATA_KEY, Interface, ModelSpec, Score
+from believer.spec import METADATA_KEY, Interface, ModelSpec
 from believer.train.agent.network import AgentNetwork
 from believer.train.data.experience import Experience
 from believer.train.exporting.folding import fold
 from believer.train.exporting.graphs import ExportError, Runner, Wiring
 from believer.train.run.folder import Run, Which
 from believer.train.run.process import threads
+from believer.train.run.scores import Scores, lead
 
 PARTS = ("remember", "believe", "act")
 
@@ -40,7 +42,7 @@ def export(
     saved = opened.load(checkpoint)
     agent, episodes = saved.build(opened.config).agent, opened.load_episodes("episodes").experience
     with threads(1):
-        files = {out: compile_agent(agent, episodes, saved.header.scores.earned)}
+        files = {out: compile_agent(agent, episodes, saved.header.scores)}
         if split:
             parts = _compile_parts(agent, episodes)
             files |= {out.with_suffix(f".{name}.onnx"): part for name, part in parts.items()}
@@ -49,10 +51,10 @@ def export(
     return out
 
 
-def compile_agent(agent: AgentNetwork, episodes: Experience, score: Score | None) -> bytes:
+def compile_agent(agent: AgentNetwork, episodes: Experience, scores: Scores) -> bytes:
     wiring = Wiring(agent)
     graph = fold(wiring.trace("whole", episodes))
-    onnx.helper.set_model_props(graph, {METADATA_KEY: _spec(agent, score).model_dump_json()})
+    onnx.helper.set_model_props(graph, {METADATA_KEY: _spec(agent, scores).model_dump_json()})
     content = graph.SerializeToString()
     try:
         runtime = Runtime(content)
@@ -87,7 +89,10 @@ def in_a_row(parts: Iterable[bytes]) -> Runner:
     return run
 
 
-def _spec(agent: AgentNetwork, score: Score | None) -> ModelSpec:
+def _spec(agent: AgentNetwork, scores: Scores) -> ModelSpec:
+    better: Literal["sampling", "most_likely"] | None = None
+    if scores.earned and scores.most_likely:
+        better = "most_likely" if lead(scores.most_likely, scores.earned) > 0 else "sampling"
     return ModelSpec(
         **{name: getattr(agent.blueprint, name) for name in Interface.model_fields},
         memory_size=agent.memory_size,
@@ -97,5 +102,7 @@ def _spec(agent: AgentNetwork, score: Score | None) -> ModelSpec:
         task=agent.config.task,
         env_args=agent.config.env_args,
         config=agent.config.model_dump(),
-        score=score,
+        score=scores.earned,
+        most_likely_score=scores.most_likely,
+        better=better,
     )

@@ -16,8 +16,8 @@ from believer.train.objectives.code import COLLAPSED, sample_codes
 from believer.train.objectives.optimiser import Optimiser
 from believer.train.objectives.reading import HistoryReader
 
-FULLY_WEIGHTED_FEATURES = 16
-FORESIGHT_WEIGHT = 8
+FULLY_WEIGHTED_FEATURES = 64
+FORESIGHT_WEIGHT = 2
 
 
 class BeliefObjective(Pretrained):
@@ -118,7 +118,10 @@ class BeliefObjective(Pretrained):
         return 1 - error / variance if variance > COLLAPSED else math.nan
 
     def has_learned(self) -> bool:
-        return self.explained() > 0.1
+        held_out = self.shared.sources.held_out
+        return self.explained() > 0.1 or (
+            held_out is not None and bool(self.errors(held_out).min() < 0.9)
+        )
 
     def repair(self) -> str | None:
         if self.explained() < 0.01:

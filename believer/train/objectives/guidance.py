@@ -1,4 +1,4 @@
-"""Early help in finding what information is worth: an oracle belief, and a bonus for learning."""
+"""Early help in finding what information is worth: an oracle, a bonus for learning, and entropy."""
 
 import torch
 from torch import Tensor
@@ -11,6 +11,8 @@ from believer.train.objectives.base import Metrics, Objective
 from believer.train.objectives.code import sample_codes
 
 LEAST_VARIANCE = 0.1
+EXPLORE_UNTIL = 0.7
+MEASURED = 512  # Frames of a rollout.
 
 
 class Guidance(Objective):
@@ -32,7 +34,27 @@ class Guidance(Objective):
             rollout.bonus = information_bonus(
                 rollout.experience, variance, weight, self.config.discount
             )
+        fading = max(0, 1 - progress / EXPLORE_UNTIL) ** 2
+        if weight := self.config.policy.exploration * fading:
+            rollout.exploration = weight * self.ignorance(rollout)
+            return {"exploration": rollout.exploration}
         return {}
+
+    def ignorance(self, rollout: Rollout) -> Tensor:
+        """The share of the hidden state's variance that the estimate missed, from 0 to 1.
+
+        While it is high there may be information that the policy has not yet learned to seek.
+        Where the belief knows everything anyway, entropy would only slow learning down.
+        """
+        estimator, played = self.agent.estimator, rollout.experience.flatten()
+        rows = played.instructive.nonzero()[:, 0]
+        if not estimator or not estimator.counts.size or len(rows) < 2:
+            return played.reward.new_zeros(())
+        rows = rows[:: max(1, len(rows) // MEASURED)]
+        truth = estimator.certain([part[rows] for part in played.state])
+        estimate = self.agent.split_beside(rollout.percept.beside.flatten(0, 1)[rows])[1]
+        error = (estimate - truth)[:, : estimator.counts.size].square().mean(0).sum()
+        return (error / (truth.var(0).sum() + LEAST_VARIANCE)).clamp(max=1)
 
 
 def information_bonus(

@@ -27,7 +27,8 @@ class PPO(Objective):
 
     def learn(self, rollout: Rollout, progress: float) -> Metrics:
         settings, anneal = self.settings, self.config.anneal
-        entropy = settings.entropy * (max(0, 1 - progress / EXPLORE_UNTIL) ** 2 if anneal else 1)
+        entropy = settings.entropy * (max(0, 1 - progress / EXPLORE_UNTIL) if anneal else 1)
+        entropy += 0 if rollout.exploration is None else rollout.exploration.item()
         metrics = self.update(rollout, settings.rate * self.shared.decay(progress), entropy)
         if anneal:
             self.actions.limit_noise(progress)

@@ -1,6 +1,7 @@
 """Fresh episodes that no network learns from, with the exact belief where there is one."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from believer.train.data.episodes import Episodes
 from believer.train.data.experience import Experience
 from believer.train.data.records import to_tensor
 from believer.train.play.player import Player
-from believer.train.run.scores import score_of, whole_returns
+from believer.train.run.scores import score_play
 
 LANES, KEPT_STEPS = 64, 256
 EXACT_LANES = 16  # Exact beliefs are asked for one lane at a time.
@@ -21,9 +22,13 @@ MAX_CANDIDATES = 64
 _CPU = torch.device("cpu")
 
 
-def play_held_out(
-    player: Player, steps: int, goes_on: Callable[[], bool]
-) -> tuple[Score | None, Episodes]:
+class HeldOut(NamedTuple):
+    score: Score | None = None
+    most_likely: Score | None = None
+    episodes: Episodes | None = None
+
+
+def play_held_out(player: Player, steps: int, goes_on: Callable[[], bool]) -> HeldOut:
     """Play up to `steps` steps in lanes that have just been reset. Their beginning is kept."""
     simulator = player.lanes.simulator
     beliefs: dict[tuple[int, int], ExactBelief | None] = {}
@@ -43,7 +48,11 @@ def play_held_out(
     kept = Experience.stack(pieces)
     exact = {at: b for at, b in beliefs.items() if at[1] < lanes and kept.counted[at]}
     rewards, ended = map(torch.stack, zip(*outcomes, strict=True))
-    return score_of(whole_returns(rewards, ended)), Episodes(kept, _as_tensors(exact))
+    scores = [
+        score_play(rewards[:, some], ended[:, some]) if some.any() else None
+        for some in (~player.decisive, player.decisive)
+    ]
+    return HeldOut(scores[0], scores[1], Episodes(kept, _as_tensors(exact)))
 
 
 def _as_tensors(beliefs: dict[tuple[int, int], ExactBelief | None]) -> dict[str, Tensor]:

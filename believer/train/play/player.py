@@ -20,6 +20,7 @@ class Player:
         agent = networks.agent
         self.memory = torch.zeros(lanes.count, agent.memory_size, device=lanes.device)
         self.oracle, self.any_oracle = torch.zeros_like(lanes.first), False
+        self.decisive = torch.zeros_like(lanes.first)  # Lanes that take the most likely action.
         blank = self.memory.new_zeros(lanes.count, *agent.blueprint.action.shape)
         lanes.previous_action = blank.to(agent.actions.dtype)
         self.steps: list[tuple[Experience, Percept, Tensor, Tensor, Tensor]] = []
@@ -36,6 +37,7 @@ class Player:
             self.oracle = (lanes.first | self.oracle) & (numbers < int(oracle_share * lanes.count))
             self.any_oracle = bool(self.oracle.any())
         noise = self._noise(lanes.count)
+        noise[:, : self.networks.agent.actions.noise_size] *= ~self.decisive[:, None]
         oracle = self.oracle if self.any_oracle else None
         given = (noise, lanes.previous_action, lanes.first, self.memory, oracle, lanes.mask)
         action, parameters, sample, self.memory, *seen = self._replayed(

@@ -1,5 +1,6 @@
 """Where a run stands against its budget of frames and minutes."""
 
+import math
 import time
 from typing import Literal
 
@@ -11,8 +12,8 @@ Phase = Literal["collect", "trial", "representation", "belief", "policy", "done"
 # Kept back from the budget, for the held-out episodes, the last checkpoint and the exit.
 CLOSING_SECONDS, EXIT_SECONDS = 4, 2
 CLOSING_TIME_SHARES = 0.02, 0.2  # The closing seconds are held between these shares of the minutes.
-HELD_OUT_SHARE = 0.04  # Of the frames, at most, for each of the two plays.
-LEAST_HELD_OUT_STEPS = 128
+HELD_OUT_SHARES = 0.03, 0.04  # Of the frames, for each of the two plays.
+LEAST_HELD_OUT_STEPS, PLENTY_OF_FRAMES = 128, 50_000
 PRETRAINING_TIME_SHARE = 0.08  # Of a budget in minutes, at most, for each phase.
 
 
@@ -93,12 +94,15 @@ class Budget:
 
     def trial_steps(self) -> int:
         """Enough for the longest episode, if the frames allow. Two such plays end a run."""
-        wanted = max(self.counters.episode_steps + 1, LEAST_HELD_OUT_STEPS)
-        return int(min(wanted, HELD_OUT_SHARE * self.frames / self.lanes))
+        least, most = HELD_OUT_SHARES
+        frames = self.frames if self.frames < math.inf else self.counters.frames
+        plenty = min(least * frames, PLENTY_OF_FRAMES) / self.lanes
+        wanted = max(self.counters.episode_steps + 1, LEAST_HELD_OUT_STEPS, plenty)
+        return int(min(wanted, most * self.frames / self.lanes))
 
-    def steps_left(self) -> int:
+    def held_out_steps(self) -> int:
         left = (self.frames - self.counters.frames) / self.lanes
-        return int(max(0, min(left, 2 * self.trial_steps())))
+        return int(max(0, min(left, self.trial_steps())))
 
     def _learning_frames(self) -> float:
         return self.frames - 2 * self.trial_steps() * self.lanes

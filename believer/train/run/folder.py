@@ -18,8 +18,8 @@ from believer.files import append, write_atomically
 from believer.train.config import settings
 from believer.train.config.schema import Choice, Config
 from believer.train.data.episodes import Episodes
-from believer.train.diagnose.diagnostics import Diagnostics
-from believer.train.diagnose.verdict import Verdict, examine
+from believer.train.diagnose.diagnostics import Diagnostics, diagnose
+from believer.train.diagnose.verdict import Evidence, Verdict, judge
 from believer.train.run import migrations
 from believer.train.run.checkpoints import Checkpoint, Header
 from believer.train.run.process import threads
@@ -162,11 +162,14 @@ class Run:
         """The best checkpoint's fresh episodes, which a run plays as it finishes."""
         return self.load_episodes("held-out") if self.finished and self.has("held-out") else None
 
-    def examine(self) -> tuple[Diagnostics | None, Verdict]:
-        """The best checkpoint's diagnostics, and what they say about each phase."""
-        best = self.load("best")
+    def examine(self, name: str | None = None) -> tuple[Diagnostics | None, Verdict]:
+        """The best checkpoint's diagnostics and the verdict, which calls the folder `name`."""
+        best, held_out, config = self.load("best"), self.held_out(), self.config
         with threads(1):
-            return examine(best.build(self.config), best.header.scores, self.held_out())
+            measured = diagnose(best.build(config), held_out) if held_out else None
+        known = (settings.unusual(config, self.chosen), self.load("last").header.counters)
+        evidence = (name or str(self.path), config, *known, best.header.scores, self.metrics())
+        return measured, judge(Evidence(*evidence, measured))
 
     def saved_play(self) -> list[Path]:
         """The pieces of random play that are kept until pretraining is over."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from believer.envs.simulator import Simulator
 from believer.spec import Score
 from believer.train.data.experience import Experience
 from believer.train.data.records import under_prefix, with_prefix
@@ -11,7 +12,8 @@ from believer.train.run.budget import Budget
 from believer.train.run.checkpoints import Checkpoint, Header
 from believer.train.run.folder import Run
 from believer.train.run.monitor import DivergedError
-from believer.train.run.scores import Scoreboard, Scores, holds_up, score_of, whole_returns
+from believer.train.run.scoreboard import Scoreboard
+from believer.train.run.scores import Scores, holds_up, score_play
 
 JUDGE_EVERY = 0.04  # Of the policy phase.
 
@@ -27,48 +29,80 @@ class Keeper:
     ) -> None:
         self.run, self.budget, self.scores, self.shared = run, budget, scores, shared
         self.optimisers = {each.phase: each.optimiser for each in objectives if each.optimiser}
+        self.next_trial = 0.0  # Of the target, by the policy phase's progress.
 
     def restore_optimisers(self, last: Checkpoint) -> None:
         for name, optimiser in self.optimisers.items():
             optimiser.load(under_prefix(name, last.tensors))
 
-    def note_baselines(self, random_play: Experience, optimum: float | None) -> None:
-        returns = whole_returns(random_play.reward, random_play.ended)
-        self.scores.random, self.scores.optimum = score_of(returns), optimum
+    def note_baselines(self, random_play: Experience, simulator: Simulator) -> None:
+        scores = self.scores
+        scores.random = score_play(random_play.reward, random_play.ended)
+        scores.optimum, scores.threshold = simulator.best_return(), simulator.reward_threshold
+        scores.endless = simulator.time_limit is None and not random_play.ended.any()
 
     def note_belief(self, learned: bool) -> None:
         self.scores.belief_learned = learned
 
     def open_window(self) -> None:
         """Begin to score lanes that have just been reset."""
-        self.board, self.judged = Scoreboard(self.budget.lanes), self.budget.policy_progress()
-        self.scores.earned, self.candidate = None, self._checkpoint()
+        scores, latest = self.scores, self.scores.training or self.scores.random
+        self.board = Scoreboard(self.budget.lanes, per_step=latest is None or latest.per_step)
+        scores.earned = scores.most_likely = scores.confirmed = None
+        self.judged, self.candidate = self.budget.policy_progress(), self._checkpoint()
 
-    def record(self, rollout: Rollout, progress: float) -> float | None:
-        """Score a rollout, and give the latest mean return.
+    def record(self, rollout: Rollout, progress: float) -> dict[str, float]:
+        """Score a rollout, and give the latest score as a metric.
 
         Weights become the best once they have opened a window of episodes that held up. The
         latest weights have not played yet, so they only become the next candidate.
         """
-        self.board.record(rollout.experience, rollout.cut)
-        score = self.board.score()
-        self.scores.training = score or self.scores.training
-        self.budget.expect_episodes(max(self.board.longest, self.budget.counters.episode_steps))
-        if score and self.board.complete and progress >= self.judged + JUDGE_EVERY:
-            peak = self.scores.peak
-            if peak is None or score.mean_return > peak.mean_return:
-                self.scores.peak = score
+        scores, board = self.scores, self.board
+        board.record(rollout.experience, rollout.cut)
+        if board.longest > self.budget.counters.episode_steps:
+            self._note_longer_episode(board.longest)
+        if (score := board.score()) is None:
+            return {}
+        scores.training = score
+        if board.complete and progress >= self.judged + JUDGE_EVERY:
+            peak = scores.peak if scores.peak and scores.peak.per_step == score.per_step else None
+            scores.peak = score if peak is None or score.mean_return > peak.mean_return else peak
             if holds_up(score, peak):
-                self.candidate.header.scores = self.scores.model_copy()
+                self.candidate.header.scores = scores.model_copy()
                 self.run.save("best", self.candidate)
             self.judged, self.candidate = progress, self._checkpoint()
-            self.board.turn_over()
-        return score.mean_return if score else None
+            board.turn_over()
+        return {"reward_per_step" if score.per_step else "return": score.mean_return}
 
-    def choose(self, trial: Score | None) -> Checkpoint:
+    def _note_longer_episode(self, steps: int) -> None:
+        scores, first = self.scores, not self.budget.counters.episode_steps
+        self.budget.expect_episodes(steps)
+        scores.endless = False
+        if first and scores.random and scores.random.per_step:  # It was cut off before its end.
+            length = max(scores.random.steps or 0, steps)
+            scores.random = scores.random.model_copy(update={"steps": length})
+
+    def on_target(self) -> bool:
+        """Whether training's score makes the target worth a trial. Each failure waits longer."""
+        target, progress = self.run.config.target, self.budget.policy_progress()
+        if target is None or progress < self.next_trial or not self.board.complete:
+            return False
+        return self.scores.meets(self.scores.training, target, errors=1)
+
+    def confirms(self, trial: Score | None) -> bool:
+        target = self.run.config.target
+        if target is not None and self.scores.meets(trial, target):
+            self.scores.confirmed = target
+        self.next_trial = 1.3 * self.budget.policy_progress() + JUDGE_EVERY
+        return self.scores.confirmed is not None
+
+    def choose(self, trial: Score | None, most_likely: Score | None) -> Checkpoint:
         """The latest weights, if their `trial` on fresh episodes held up, or else the best."""
-        peak = self.scores.peak
-        self.chose_latest = peak is None or (trial is not None and holds_up(trial, peak))
+        peak, confirmed = self.scores.peak, self.scores.confirmed is not None
+        self.chose_latest = (
+            confirmed or peak is None or (trial is not None and holds_up(trial, peak))
+        )
+        self.scores.most_likely = most_likely if self.chose_latest else None
         return self._checkpoint() if self.chose_latest else self.run.load("best")
 
     def crown(self, chosen: Checkpoint, earned: Score | None) -> None:

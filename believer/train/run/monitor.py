@@ -72,8 +72,8 @@ class Monitor:
             self.logged = mark
             self._log(run, counters, {name: _number(value) for name, value in metrics.items()})
         status = f"{counters.frames:,} frames"
-        if "return" in metrics:
-            status += f", return {metrics['return']:.4g}"
+        for name in metrics.keys() & {"return", "reward_per_step"}:
+            status += f", {name.replace('_', ' ')} {metrics[name]:.4g}"
         if counters.phase != self.pace[0]:
             self.pace = (counters.phase, progress, counters.seconds)
         if (gained := progress - self.pace[1]) > 0.005:

@@ -1,6 +1,7 @@
-"""Returns of the ordinary episodes played during training, and the choice of best checkpoint."""
+"""A run's scores, and how two of them compare."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -8,10 +9,9 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from believer.spec import Score
-from believer.train.data.experience import Experience
 
-MIN_EPISODES = 100
 LARGE_FALL = 0.1  # Of the peak.
+SURE = 2  # Standard errors by which a score has to pass a target.
 
 
 class Scores(BaseModel):
@@ -20,69 +20,73 @@ class Scores(BaseModel):
     training: Score | None = None  # Of the latest ordinary episodes.
     peak: Score | None = None
     earned: Score | None = None  # By these very weights, on episodes that chose nothing.
+    most_likely: Score | None = None  # Likewise, with the most likely actions.
     random: Score | None = None
     optimum: float | None = None  # Where the task knows it.
+    threshold: float | None = None  # The environment's `reward_threshold`.
+    endless: bool = False  # It has no time limit, and no episode has been seen to end.
+    confirmed: float | None = None  # The target that fresh episodes confirmed, ending the run.
     belief_learned: bool = False  # In pretraining.
 
     @property
     def reported(self) -> Score | None:
         return self.earned or self.training
 
+    def meets(self, score: Score | None, target: float, errors: float = SURE) -> bool:
+        """Whether `score` passes `target` by that many standard `errors`."""
+        if score is None:
+            return False
+        if score.per_step:  # A target that was meant as a return must not be met by any play.
+            beats_random = self.random is not None and lead(score, self.random) > 3
+            if not (self.endless and beats_random):
+                return False
+        return score.mean_return - errors * score.stderr >= target
 
-def whole_returns(reward: Tensor, ended: Tensor) -> list[float]:
-    """Of as many whole episodes from each lane of [T, B] as every lane has, to favour none."""
-    episode = ended.cumsum(0) - ended.long()
-    totals = torch.zeros_like(reward).scatter_add_(0, episode, reward)
-    return totals[: ended.sum(0).min()].flatten().tolist()
 
-
-def score_of(returns: list[float]) -> Score | None:
+def score_of(returns: Sequence[float], steps: float | None = None) -> Score | None:
+    """With `steps`, each of `returns` is a lane's reward per step."""
     if len(returns) < 2:
         return None
-    stderr = np.std(returns, ddof=1) / math.sqrt(len(returns))
-    return Score(mean_return=float(np.mean(returns)), stderr=stderr, episodes=len(returns))
+    return Score(
+        mean_return=float(np.mean(returns)),
+        stderr=float(np.std(returns, ddof=1)) / math.sqrt(len(returns)),
+        episodes=len(returns),
+        per_step=steps is not None,
+        steps=steps,
+    )
 
 
-class Scoreboard:
-    """Windows of episodes. None counts that had an oracle, or that was cut, nor a lane's first."""
+def score_play(reward: Tensor, ended: Tensor) -> Score | None:
+    """Of play [T, B] from a reset: as many whole episodes from each lane as every lane has, so that
+    short ones are not favoured. If some lane has none, the reward per step.
+    """
+    reward, (steps, lanes) = reward.double(), reward.shape
+    episode = ended.cumsum(0) - ended.long()
+    totals = torch.zeros_like(reward).scatter_add_(0, episode, reward)
+    whole = score_of(totals[: ended.sum(0).min()].flatten().tolist())
+    pieces = reward.T if lanes > 1 else reward[:, 0].tensor_split(min(steps, 4))
+    length = steps * lanes / (int(ended.sum()) or lanes)
+    return whole or score_of([piece.mean().item() for piece in pieces], length)
 
-    def __init__(self, lanes: int) -> None:
-        self.running, self.steps = np.zeros(lanes), np.zeros(lanes, np.int64)
-        self.waiting = np.ones(lanes, dtype=bool)
-        self.spoiled = np.ones(lanes, dtype=bool)
-        self.longest = 0  # Of the window's episodes.
-        self.window: list[float] = []
-        self.previous: list[float] = []
 
-    def record(self, played: Experience, cut: Tensor) -> None:
-        columns = (played.reward, played.ended, played.oracle, cut)
-        for step in zip(*(column.cpu().numpy() for column in columns), strict=True):
-            self.record_step(*step)
+def in_common_units(one: Score, other: Score) -> tuple[Score, Score]:
+    """Beside a return, a reward per step stands for the return of the steps that were seen."""
 
-    def record_step(
-        self, reward: np.ndarray, ended: np.ndarray, oracle: np.ndarray, cut: np.ndarray
-    ) -> None:
-        self.running += reward
-        self.steps += 1
-        self.spoiled |= oracle | cut
-        counts = ended & ~self.spoiled
-        self.window += self.running[counts].tolist()
-        self.longest = int(self.steps.max(initial=self.longest, where=counts))
-        self.spoiled &= ~ended
-        self.running[ended] = self.steps[ended] = 0
-        self.waiting &= ~(counts | oracle)
+    def as_return(score: Score) -> Score:
+        steps = score.steps or 1
+        scaled = {"mean_return": score.mean_return * steps, "stderr": score.stderr * steps}
+        return Score(**scaled, episodes=score.episodes)
 
-    @property
-    def complete(self) -> bool:
-        """Until every lane has ended an episode, the window holds too many of the short ones."""
-        return len(self.window) >= MIN_EPISODES and not self.waiting.any()
+    return (one, other) if one.per_step == other.per_step else (as_return(one), as_return(other))
 
-    def score(self) -> Score | None:
-        return score_of(self.window if self.complete else self.previous + self.window)
 
-    def turn_over(self) -> None:
-        self.previous, self.window = self.window, []
-        self.waiting[:], self.longest = True, 0
+def lead(score: Score, other: Score) -> float:
+    """How far `score` lies above `other`, in standard errors."""
+    score, other = in_common_units(score, other)
+    rounding = 1e-6 * abs(other.mean_return) + 1e-30
+    return (score.mean_return - other.mean_return) / math.hypot(
+        score.stderr, other.stderr, rounding
+    )
 
 
 def holds_up(score: Score | None, peak: Score | None) -> bool:
@@ -94,6 +98,6 @@ def holds_up(score: Score | None, peak: Score | None) -> bool:
     """
     if score is None or peak is None:
         return True
-    noise = 3 * math.hypot(score.stderr, peak.stderr)
+    score, peak = in_common_units(score, peak)
     large = max(peak.stderr * math.sqrt(peak.episodes), LARGE_FALL * abs(peak.mean_return))
-    return peak.mean_return - score.mean_return <= min(noise, large)
+    return lead(score, peak) >= -3 and peak.mean_return - score.mean_return <= large

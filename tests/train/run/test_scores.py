@@ -1,7 +1,8 @@
 import numpy as np
 
 from believer.spec import Score
-from believer.train.run.scores import Scoreboard, holds_up
+from believer.train.run.scoreboard import Scoreboard
+from believer.train.run.scores import holds_up
 
 
 def record(board, reward, ended, oracle=False, cut=False):
