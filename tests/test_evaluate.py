@@ -17,6 +17,7 @@ from believer.errors import BelieverError
 from believer.evaluate import evaluate, record
 from tests.deploy.models import build
 from tests.envs.toys import Counter, Sampler
+from tests.train.toys import quickly
 
 
 @pytest.fixture
@@ -167,3 +168,33 @@ def test_a_server_scores_as_its_file_does_and_neither_needs_torch(model):
     local = evaluate(path, episodes=256, max_steps=5)
     for key in ("mean_return", "stderr", "episodes", "mean_length", "success_rate"):
         assert served[key] == pytest.approx(getattr(local, key), abs=1e-5)
+
+
+def test_a_function_is_a_baseline_on_the_same_episodes():
+    def open_left(observation):
+        return 1
+
+    def listen_once(observation, first):
+        return 0 if first else 3 - observation
+
+    left, again, once = evaluate([open_left, open_left, listen_once], "tiger", episodes=400)
+    assert (left.difference, again.difference, again.difference_stderr) == (None, 0, 0)
+    assert once.target == "listen_once"
+    assert once.mean_return == pytest.approx(0.8 * 10 - 0.2 * 100 - 1, abs=3 * once.stderr)
+    assert once.difference == pytest.approx(once.mean_return - left.mean_return)
+    with pytest.raises(BelieverError, match="a function and the task"):
+        evaluate(open_left)
+
+
+def test_pairing_takes_the_luck_of_the_episodes_out_of_a_difference():
+    _, again = evaluate(["tracking", "tracking"], episodes=300, most_likely=True)
+    assert again.difference_stderr == 0 < again.stderr
+    assert evaluate("tracking", episodes=300, most_likely=True).mean_return > -3.3
+
+
+def test_the_command_compares_a_run_folder_with_a_model(tmp_path):
+    run = quickly("tiger", tmp_path, frames=3000)
+    words = ["evaluate", "tiger", str(run.path), "--episodes", "300", "--most-likely", "--json"]
+    shipped, trained = json.loads(CliRunner().invoke(app, words).stdout)
+    assert (shipped["target"], trained["target"]) == ("tiger", str(run.path))
+    assert trained["difference"] < -2 * trained["difference_stderr"]

@@ -1,14 +1,50 @@
-"""One run of one case, through the commands that a user types."""
+"""Runs of cases, through the commands that a user types."""
 
+import argparse
 import json
+import os
+import queue
 import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from benchmarks.commands import run_module
 from benchmarks.training.suites import PEER, Case
+from benchmarks.training.tables import Result, table
 
 EVALUATION_SEED = 1000
+
+
+def add_options(parser: argparse.ArgumentParser, out: str) -> None:
+    jobs = range(1, len(os.sched_getaffinity(0)) + 1)
+    parser.add_argument("--out", type=Path, default=Path(out), help="kept and reused")
+    parser.add_argument("--jobs", type=int, default=1, choices=jobs, help="they split the cores")
+    parser.add_argument("--only", nargs="+", default=[""], help="parts of the names to run")
+
+
+def measure_all(runs: list[tuple[Case, int]], out: Path, jobs: int) -> list[Result]:
+    """The result of each case and seed. Those that `out` already holds are not run again."""
+    cores = sorted(os.sched_getaffinity(0))
+    free: queue.Queue[list[int]] = queue.Queue()
+    for job in range(jobs):
+        free.put(cores[job::jobs])
+
+    def result_of(case: Case, seed: int) -> Result:
+        folder = out / f"{case.name}-{case.learner}-{seed}".replace(" ", "-")
+        file = folder / "result.json"
+        if not file.exists():
+            share = free.get()
+            try:
+                file.write_text(json.dumps(measure(case, seed, folder, share)))
+            finally:
+                free.put(share)
+            print(table([json.loads(file.read_text())]).splitlines()[-1], file=sys.stderr)
+        return json.loads(file.read_text())
+
+    with ThreadPoolExecutor(jobs) as pool:
+        return list(pool.map(lambda run: result_of(*run), runs))
 
 
 def measure(case: Case, seed: int, folder: Path, cores: list[int]) -> dict[str, Any]:
@@ -32,7 +68,7 @@ def _believer(case: Case, seed: int, folder: Path, cores: list[int]) -> dict[str
     run_module(["believer", "export", run, "--out", model], log, cores)
     # A model names a built-in task by itself, with its arguments.
     task = ("--task", case.task) if ":" in case.task else ()
-    episodes = ("--episodes", case.episodes, "--seed", EVALUATION_SEED)
+    episodes = ("--episodes", case.episodes, "--seed", EVALUATION_SEED, *case.scoring)
     scored = run_module(["believer", "evaluate", model, *task, *episodes, "--json"], log, cores)
     rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     return {

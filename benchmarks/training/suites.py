@@ -14,6 +14,7 @@ class Case:
     options: tuple[str, ...] = ()
     minutes: float | None = None
     learner: str = "believer"
+    scoring: tuple[str, ...] = ()  # Options of the evaluation.
 
 
 def _built_in(task: str, episodes: int, argument: str = "", seeds: int = 3) -> Case:

@@ -108,7 +108,7 @@ class PolicyConfig(Section):
     minibatch: Annotated[int, Field(ge=2)] = 1024
     rate: Positive = 5e-3
     entropy: Weight = 0.05
-    exploration: Weight = 0.5  # More of the entropy bonus at first, if the belief knows nothing.
+    exploration: Weight = 0.6  # The most that is added to that, to keep early play varied.
     saturation: Weight = 0.01  # Of the penalty on logits and means that have run off.
     clip: Positive = 0.2
     gae_lambda: Share = 0.85

@@ -11,7 +11,9 @@ from believer.train.objectives.base import Metrics, Objective
 from believer.train.objectives.code import sample_codes
 
 LEAST_VARIANCE = 0.1
-EXPLORE_UNTIL = 0.7
+VARIETY, BAND = 0.95, 0.1  # Of the greatest entropy: where its bonus begins, and grows over.
+HOLD_UNTIL, EXPLORE_UNTIL = 0.15, 0.7  # Of the policy phase.
+IGNORANT = 0.1  # A belief that misses this share of the hidden state has much to find out.
 MEASURED = 512  # Frames of a rollout.
 
 
@@ -34,16 +36,25 @@ class Guidance(Objective):
             rollout.bonus = information_bonus(
                 rollout.experience, variance, weight, self.config.discount
             )
-        fading = max(0, 1 - progress / EXPLORE_UNTIL) ** 2
-        if weight := self.config.policy.exploration * fading:
-            rollout.exploration = weight * self.ignorance(rollout)
+        if self.config.policy.exploration and progress < EXPLORE_UNTIL:
+            wanted = VARIETY * min((EXPLORE_UNTIL - progress) / (EXPLORE_UNTIL - HOLD_UNTIL), 1)
+            lack = ((wanted - self.variety(rollout)) / BAND).clamp(0, 1)
+            need = (self.ignorance(rollout) / IGNORANT).clamp(max=1)
+            rollout.exploration = self.config.policy.exploration * lack * need
             return {"exploration": rollout.exploration}
         return {}
+
+    def variety(self, rollout: Rollout) -> Tensor:
+        """The entropy of the actions played, as a share of random play's."""
+        actions, mask = self.agent.actions, rollout.experience.flatten().mask
+        even = rollout.log_probability.new_zeros(len(rollout.sample), actions.parameter_size)
+        most = actions.measure(even, mask, rollout.sample)[1].mean()
+        return -rollout.log_probability.mean() / (most + 1e-9)
 
     def ignorance(self, rollout: Rollout) -> Tensor:
         """The share of the hidden state's variance that the estimate missed, from 0 to 1.
 
-        While it is high there may be information that the policy has not yet learned to seek.
+        While it is high, there may be information that the policy has not yet learned to seek.
         Where the belief knows everything anyway, entropy would only slow learning down.
         """
         estimator, played = self.agent.estimator, rollout.experience.flatten()

@@ -1,31 +1,115 @@
-"""The verdict blames the phase that was broken, and the diagnostics measure what they claim."""
+"""The verdict on real runs of known quality, and that the diagnostics measure what they claim."""
 
+import shlex
+
+import gymnasium
 import pytest
 import torch
+from typer.testing import CliRunner
 
+from believer.cli import app
+from believer.train import Run, train
 from believer.train.diagnose.diagnostics import beliefs_of, diagnose
-from tests.train.toys import Recall, quickly
+from benchmarks.tasks.plant import UnstablePlant
+from tests.train.toys import Endless, Recall, quickly
 
-BROKEN = {
-    "representation": {"representation": {"kl": 1000.0}},
-    "belief": {"belief": {"updates": 0, "refit": 0}},
-    "policy": {"policy": {"rate": 1e-9}},
+FROZEN = {"policy": {"rate": 1e-9}}
+BLIND = {"belief": {"updates": 0, "refit": 0}, "repair": False}
+CRUSHED = {
+    "representation": {"kl": 1000.0},
+    "belief": {"state": 0, "foresight": 0},
+    "repair": False,
+}
+QUICKEST = {"method": "memoryless"}
+
+
+class Solvable(Recall):
+    reward_threshold = 0.9
+
+
+def long_episodes():
+    return gymnasium.wrappers.TimeLimit(Endless(), 400)
+
+
+class Unending(Endless):
+    """Costs 1 a step whatever is done."""
+
+    def step(self, action):
+        seen, _, *rest = super().step(action)
+        return seen, -1.0, *rest
+
+
+RUNS = {
+    "an optimum": ("t-maze", {"env_args": {"length": 2}, "frames": 24_000}, "reached"),
+    "a threshold": (Solvable, {}, "reached"),
+    "a target": (Recall, {"target": 0.9}, "reached"),
+    "a target per step": (Endless, {"target": 0.45}, "reached"),
+    "a target out of reach": (Solvable, {"target": 1.5}, "levelled"),
+    "no end": (Endless, {}, "levelled"),
+    "long episodes": (long_episodes, {}, "levelled"),
+    "a return's target, by a step's reward": (long_episodes, {"target": 0.1, **FROZEN}, "failed"),
+    "guessing": ("sphinx", {"frames": 40_000, **QUICKEST}, "levelled improving"),
+    "listening for ever": ("tiger", {"frames": 30_000, **QUICKEST}, "levelled improving unknown"),
+    "learning slowly": (Recall, {"policy": {"rate": 1.5e-4}, "anneal": False}, "improving"),
+    "a threshold missed": (Solvable, QUICKEST, "failed"),
+    "no memory": ("t-maze", {"env_args": {"length": 2}, **QUICKEST}, "failed"),
+    "no memory, and no end": (Endless, QUICKEST, "failed"),
+    "no memory, and long episodes": (long_episodes, QUICKEST, "failed"),
+    "running away": (UnstablePlant, {**FROZEN, **QUICKEST}, "failed"),
+    "a frozen tiger": ("tiger", FROZEN, "failed"),
+    "a thousand frames": ("tiger", {"frames": 1000}, "unknown"),
+    "a hundred steps": (Recall, {"frames": 3200}, "unknown"),
+    "nothing to tell by": (Unending, {"target": -50, **QUICKEST}, "unknown"),
 }
 
 
-def test_a_good_run_passes(run):
+@pytest.mark.parametrize("case", RUNS)
+def test_the_verdict_on_a_run_of_known_quality(case, tmp_path):
+    task, options, words = RUNS[case]
+    _, verdict = quickly(task, tmp_path, **options).examine()
+    assert verdict.word in words.split(), verdict
+    assert str(verdict).splitlines()[-1].split()[:2] == ["Verdict:", verdict.word]
+
+
+def test_a_good_run_with_no_goal_has_levelled(run):
     measured, verdict = run.examine()
-    assert verdict.failed is None
+    assert (verdict.word, verdict.failed) == ("levelled", None)
+    assert "better may exist" in verdict.advice
     assert measured.code_holds > 0.8
     assert measured.history_sharpens > 0.95
 
 
-@pytest.mark.parametrize("phase", BROKEN)
-@pytest.mark.parametrize("task", [Recall, "tiger"])
-def test_the_broken_phase_is_named(task, phase, tmp_path):
-    _, verdict = quickly(task, tmp_path, repair=False, **BROKEN[phase]).examine()
-    assert verdict.failed == phase, verdict
-    assert f"{phase}." in verdict.advice
+@pytest.mark.parametrize(
+    ("phase", "broken", "cause"),
+    [
+        ("representation", CRUSHED, "representation.kl=1000"),
+        ("belief", BLIND | {"policy": {"oracle": 0, "rate": 3e-4}}, "belief.updates=0"),
+        ("policy", FROZEN, "policy.rate=1e-09"),
+    ],
+)
+def test_a_failure_names_its_phase_and_the_settings_to_undo(phase, broken, cause, tmp_path):
+    _, verdict = quickly(Recall, tmp_path, **broken).examine()
+    assert (verdict.word, verdict.failed) == ("failed", phase), verdict
+    assert cause in verdict.advice
+
+
+def test_a_target_ends_the_run_and_a_higher_one_resumes_it(tmp_path):
+    run = quickly(Recall, tmp_path, frames=200_000, target=0.6)
+    frames = run.load("last").header.counters.frames
+    assert run.finished
+    assert frames < 40_000
+    higher = train(Recall, tmp_path, resume=True, target=0.98, quiet=True)
+    assert frames < higher.load("last").header.counters.frames < 190_000
+    assert higher.load("best").header.scores.earned.mean_return > 0.97
+
+
+def test_the_command_of_an_improving_run_resumes_it(tmp_path):
+    slowly = {"env_args": {"length": 1}, "policy": {"rate": 1e-4}, "anneal": False}
+    _, verdict = quickly("t-maze", tmp_path / "my run", **slowly).examine()
+    assert verdict.word == "improving", verdict
+    result = CliRunner().invoke(app, shlex.split(verdict.advice.partition(": believer ")[2]))
+    assert result.exit_code == 0, result.output
+    assert Run.open(tmp_path / "my run").load("last").header.counters.frames > 31_000
 
 
 def test_distance_from_bayes_and_calibration(tmp_path):

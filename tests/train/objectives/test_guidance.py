@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 
@@ -20,3 +22,18 @@ def test_the_oracle_fades_in_lanes_that_never_end():
     assert shares == pytest.approx([0.5, 0.25, 0, 0])
     lanes = [rollout_of(player, 1, oracle_share=share).experience.oracle.sum() for share in shares]
     assert lanes == [4, 2, 0, 0]
+
+
+def test_exploration_keeps_play_varied_while_the_belief_is_ignorant():
+    shared, player = untrained(Endless)
+    rollout, guidance = rollout_of(player), Guidance(shared)
+    for variety, progress, weight in [(1, 0, 0), (0.9, 0, 0.3), (0.5, 0.5, 0), (0.5, 0.15, 0.6)]:
+        rollout.log_probability[:] = -variety * math.log(2)
+        guidance.learn(rollout, progress)
+        assert rollout.exploration.item() == pytest.approx(weight, abs=1e-4)
+
+    agent, beside = shared.networks.agent, rollout.percept.beside[:-1].flatten(0, 1)
+    state = rollout.experience.flatten().state
+    beside[:] = agent.reveal(beside, state, torch.ones(len(beside), dtype=torch.bool))
+    guidance.learn(rollout, progress=0)
+    assert rollout.exploration == 0

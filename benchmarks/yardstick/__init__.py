@@ -1,0 +1,1 @@
+"""One table by which to judge a change to the learner."""

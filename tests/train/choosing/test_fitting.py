@@ -1,0 +1,87 @@
+"""Which memories a run chooses, and that they learn, export and serve."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from believer.deploy import connect, load
+from believer.evaluate import evaluate
+from believer.train import export, train
+from believer.train.config.settings import flatten
+from benchmarks.serving.processes import Believer
+from benchmarks.tasks.echo import Echo
+from tests.train.toys import MAZE, QUICK, Recall, quickly
+
+
+def leaving_open(keys, task, out, **options):
+    given = {key: value for key, value in flatten(QUICK).items() if key not in keys}
+    return train(task, out, overrides=given, quiet=True, **{"frames": 16_000} | options)
+
+
+class Forgetful(Recall):
+    """Its state hides something, but not the cue."""
+
+    def info(self):
+        return {"state": np.array([self.time, self.np_random.random()])}
+
+
+@pytest.mark.parametrize(("task", "needed"), [(Echo, True), (Forgetful, True), (Recall, False)])
+def test_returns_train_a_memory_where_the_state_is_incomplete(task, needed, tmp_path):
+    run = leaving_open({"policy.own_memory"}, task, tmp_path, belief={"foresight": 0})
+    assert run.config.policy.own_memory == needed
+    assert run.load("best").header.scores.earned.mean_return > 0.95
+
+
+def test_without_that_memory_an_incomplete_state_leaves_chance(tmp_path):
+    run = quickly(Forgetful, tmp_path, belief={"foresight": 0})
+    assert run.load("best").header.scores.earned.mean_return < 0.6
+
+
+class Delayed(gymnasium.Env):
+    """Pays for naming the symbol that was shown `lag` steps ago."""
+
+    observation_space = action_space = spaces.Discrete(4)
+
+    def __init__(self, lag):
+        self.lag = lag
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.shown, self.time = (
+            np.append(np.zeros(self.lag, int), self.np_random.integers(4, size=33)),
+            0,
+        )
+        return self.shown[self.lag], {"state": self.shown[: self.lag]}
+
+    def step(self, action):
+        self.time += 1
+        reward = float(self.time > self.lag and action == self.shown[self.time - 1])
+        state = self.shown[self.time :][: self.lag]
+        return self.shown[self.time + self.lag], reward, self.time == 32, False, {"state": state}
+
+
+def test_attention_is_chosen_where_it_helps_and_is_served(tmp_path):
+    keys = {"belief.attention", "belief.sequences"}
+    sizes = {"collect": {"frames": 8192}, "frames": 24_000, "belief": {"updates": 10}}
+    run = leaving_open(keys, Delayed, tmp_path / "run", env_args={"lag": 20}, **sizes)
+    assert run.config.belief.attention == 32
+    model = export(run, tmp_path / "model.onnx", split=True)
+    with Believer(model) as server, connect(server.address) as agent:
+        assert (
+            evaluate(agent, Delayed, env_args={"lag": 20}, episodes=64).mean_return > 10.5
+        )  # Of 12.
+
+    sizes["frames"] = 10_000
+    small = leaving_open(keys, Delayed, tmp_path / "small", env_args={"lag": 1}, **sizes)
+    assert small.config.belief.attention == 0
+
+
+@pytest.mark.parametrize("method", ["recurrent", "sequential-vae"])
+def test_attention_can_be_given_to_another_method(method, tmp_path):
+    options = MAZE | {"belief": {"updates": 400, "attention": 4, "window": 16}}
+    model = export(
+        quickly("t-maze", tmp_path / "run", method=method, **options), tmp_path / "m.onnx"
+    )
+    assert load(model).spec.memory_size > 1000
+    assert evaluate(model).mean_return > 0.9
