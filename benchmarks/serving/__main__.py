@@ -1,4 +1,4 @@
-"""believer beside the echo floor and Triton, on loopback. Prints Markdown tables."""
+"""believer beside its release, the echo floor and Triton, on loopback. Prints Markdown tables."""
 
 import os
 import platform
@@ -26,6 +26,7 @@ def main(
     seconds: Annotated[float, typer.Option(min=0.05, help="For each load in each round.")] = 0.8,
     rounds: Annotated[int, typer.Option(min=1, help="Each figure is their median.")] = 3,
     triton_venv: Annotated[Path, typer.Option(help="Made if missing.")] = Path("build/triton"),
+    release: Annotated[str, typer.Option(help="The commit to compare with.")] = "744c0ed",
     update: Annotated[
         Path | None, typer.Option(help="Also replace the results section of this page.")
     ] = None,
@@ -39,14 +40,14 @@ def main(
     for index, path in enumerate(paths):
         kinds = ["", "TLS", "Redis"] if index == 0 else [""]
         with tempfile.TemporaryDirectory() as folder:
-            columns += measure(path, kinds, packages, Path(folder), seconds, rounds)
+            columns += measure(path, kinds, packages, release, Path(folder), seconds, rounds)
 
     sizes = ", ".join(f"{path.stem} {path.stat().st_size / 1e6:.2f} MB" for path in paths)
     report = (
         f"{_processor()}, {os.cpu_count()} cores shared by client and server, {busy:.0f}% busy "
         f"before the run. Python {platform.python_version()}, grpcio {version('grpcio')}. "
         f"Medians of {rounds} rounds of {seconds:g} s. Model files: {sizes}. "
-        f"✗ marks a missed target.\n\n{tables(columns)}\n"
+        f"The release is commit {release}. ✗ marks a missed target.\n\n{tables(columns)}\n"
     )
     print(report)
     if update:

@@ -1,4 +1,4 @@
-"""Measures one model on believer, the echo floor and Triton, in interleaved rounds."""
+"""Measures one model on believer, its release, the echo floor and Triton, in interleaved rounds."""
 
 import statistics
 import sys
@@ -16,6 +16,7 @@ from believer.deploy.bench import Result, bench, sample_observation
 from believer.deploy.model import Model
 from benchmarks.serving import echo, streams, triton
 from benchmarks.serving.processes import Believer, Certificates, Process, Redis
+from benchmarks.serving.release import Checkout
 
 CROWD_SESSIONS, CROWD_LANES = 1000, 100
 
@@ -31,6 +32,14 @@ class Peers:
 
 
 @dataclass(frozen=True)
+class Release:
+    in_process: Result
+    one: Result
+    streams: Result
+    lanes: Result
+
+
+@dataclass(frozen=True)
 class Column:
     """One model, served one way."""
 
@@ -42,6 +51,10 @@ class Column:
     one_in_crowd: Result
     crowd_megabytes: float
     start_seconds: float
+    # Only in plain text and without a store.
+    release: Release | None = None
+    in_process: Result | None = None
+    separate_streams: Result | None = None
 
 
 class Setup:
@@ -61,12 +74,16 @@ class Setup:
 
     def loads(self, seconds: float) -> dict[str, Callable[[], Result]]:
         load = partial(bench, seconds=seconds, **self._options)
-        return {
+        loads = {
             "one": partial(load, self._empty.target),
             "one_in_crowd": partial(load, self._crowded.target),
             "streams": partial(load, self._empty.target, streams=64),
             "lanes": partial(load, self._empty.target, lanes=256),
         }
+        if not self._kind:
+            separate = partial(streams.time_separate_streams, self._empty.address, 64, seconds)
+            loads |= {"separate_streams": separate}
+        return loads
 
     def time_a_start(self) -> float:
         """Seconds from launching the process to holding the first action."""
@@ -90,7 +107,13 @@ class Setup:
 
 
 def measure(
-    path: Path, kinds: list[str], packages: Path, folder: Path, seconds: float, rounds: int
+    path: Path,
+    kinds: list[str],
+    packages: Path,
+    commit: str,
+    folder: Path,
+    seconds: float,
+    rounds: int,
 ) -> list[Column]:
     model = Model.read(path)
     size = sum(field.size * np.dtype(field.dtype).itemsize for field in model.spec.observation)
@@ -100,7 +123,14 @@ def measure(
         peer = stack.enter_context(closing(triton.Peer(packages, model, folder / "repository")))
         floor = stack.enter_context(echo.Echo()).address, echo.METHOD
         message = echo.EchoDialogue(size)
+        old = Checkout.of(commit, folder / "release")
+        old_server = partial(old.bench, stack.enter_context(old.serve(path)).target, seconds)
         loads: dict[tuple[str, str], Callable[[], Result]] = {
+            ("", "in_process"): partial(Checkout().bench, path.resolve(), seconds),
+            ("release", "in_process"): partial(old.bench, old.version_of(path), seconds),
+            ("release", "one"): old_server,
+            ("release", "streams"): partial(old_server, streams=64),
+            ("release", "lanes"): partial(old_server, lanes=256),
             ("echo", "blocking"): partial(streams.time_blocking, *floor, message, seconds),
             ("echo", "asyncio"): partial(streams.time_asyncio, *floor, [message], seconds),
             ("triton", "blocking"): partial(peer.measure, 1, 1, seconds, blocking=True),
@@ -127,6 +157,9 @@ def measure(
     def quicker(name: str) -> Result:
         return min(results[name, "blocking"], results[name, "asyncio"], key=lambda r: r.p50_us)
 
+    def of(contender: str) -> dict[str, Result]:
+        return {name: result for (owner, name), result in results.items() if owner == contender}
+
     wide = results["triton", "256 streams"], results["triton", "256 on one"]
     peers = Peers(
         echo=quicker("echo"),
@@ -140,7 +173,8 @@ def measure(
             peers=peers,
             crowd_megabytes=setup.crowd_megabytes,
             start_seconds=statistics.median(starts[kind]),
-            **{name: result for (owner, name), result in results.items() if owner == kind},
+            release=None if kind else Release(**of("release")),
+            **of(kind),
         )
         for kind, setup in setups.items()
     ]

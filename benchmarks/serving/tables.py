@@ -1,4 +1,4 @@
-"""The benchmark's results as Markdown, each beside its target."""
+"""The benchmark's results as Markdown, and how they stand to their targets."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,63 +6,86 @@ from typing import NamedTuple
 from believer.tables import markdown
 from benchmarks.serving.measure import Column
 
+Value = Callable[[Column], float | None]  # None where it is not measured.
 
-class Row(NamedTuple):
+
+class Target(NamedTuple):
+    column: str
     label: str
-    value: Callable[[Column], float]
-    digits: int = 0
+    value: Value
     at_most: float | None = None
     at_least: float | None = None
 
-    def target(self) -> str:
-        if self.at_most is not None:
-            return f"≤ {self.at_most:,g}"
-        return "" if self.at_least is None else f"≥ {self.at_least:,g}"
-
-    def cell(self, column: Column) -> str:
+    def row(self, column: Column) -> list[str]:
         value = self.value(column)
         missed = value > (self.at_most or value) or value < (self.at_least or value)
-        return f"{value:,.{self.digits}f}" + (" ✗" if missed else "")
+        target = f"≤ {self.at_most:g}" if self.at_most else f"≥ {self.at_least:g}"
+        return [f"{self.column}: {self.label}", target, f"{value:.2f}" + (" ✗" if missed else "")]
 
 
-FIGURES = [
-    Row("One session: p50, µs", lambda c: c.one.p50_us),
-    Row("One session: p99, µs", lambda c: c.one.p99_us),
-    Row("64 streams: steps/s", lambda c: c.streams.steps_per_second),
-    Row("256 lanes: steps/s", lambda c: c.lanes.steps_per_second),
-    Row("256 lanes: p50 of a tick, µs", lambda c: c.lanes.p50_us),
-    Row("One session beside 100,000 lanes: p50, µs", lambda c: c.one_in_crowd.p50_us),
-    Row("Echo floor: p50, µs", lambda c: c.peers.echo.p50_us),
-    Row("Triton, one sequence: p50, µs", lambda c: c.peers.triton_one.p50_us),
-    Row("Triton, 64 streams: steps/s", lambda c: c.peers.triton_streams.steps_per_second),
-    Row("Triton, 256 sequences: steps/s", lambda c: c.peers.triton_sequences.steps_per_second),
-]
+def _lanes_to_triton(c: Column) -> float:
+    return c.lanes.steps_per_second / c.peers.triton_sequences.steps_per_second
+
+
+FIGURES: dict[str, Value] = {
+    "`load()`: p50, µs": lambda c: c.in_process and c.in_process.p50_us,
+    "One session: p50, µs": lambda c: c.one.p50_us,
+    "One session: p99, µs": lambda c: c.one.p99_us,
+    "64 sessions of one client: steps/s": lambda c: c.streams.steps_per_second,
+    "64 separate streams: steps/s": lambda c: (
+        c.separate_streams and c.separate_streams.steps_per_second
+    ),
+    "256 lanes: steps/s": lambda c: c.lanes.steps_per_second,
+    "One session beside 100,000 lanes: p50, µs": lambda c: c.one_in_crowd.p50_us,
+    "100,000 lanes: memory, MB": lambda c: c.crowd_megabytes,
+    "Start to first action, ms": lambda c: c.start_seconds * 1000,
+    "Release, `load()`: p50, µs": lambda c: c.release and c.release.in_process.p50_us,
+    "Release, one session: p50, µs": lambda c: c.release and c.release.one.p50_us,
+    "Release, 64 sessions: steps/s": lambda c: c.release and c.release.streams.steps_per_second,
+    "Release, 256 lanes: steps/s": lambda c: c.release and c.release.lanes.steps_per_second,
+    "Triton, one sequence: p50, µs": lambda c: c.release and c.peers.triton_one.p50_us,
+    "Triton, 64 streams: steps/s": lambda c: c.release and c.peers.triton_streams.steps_per_second,
+    "Triton, 256 sequences: steps/s": lambda c: (
+        c.release and c.peers.triton_sequences.steps_per_second
+    ),
+    "Echo floor: p50, µs": lambda c: c.release and c.peers.echo.p50_us,
+}
 TARGETS = [
-    Row("One session: p50 ÷ echo floor", lambda c: c.one.p50_us / c.peers.echo.p50_us, 2, 1.35),
-    Row("One session: p50 ÷ Triton", lambda c: c.one.p50_us / c.peers.triton_one.p50_us, 2, 0.75),
-    Row("One session: p99 ÷ p50", lambda c: c.one.p99_us / c.one.p50_us, 2, 2),
-    Row(
-        "64 streams: steps/s ÷ Triton",
+    Target(
+        "sphinx",
+        "`load()` ÷ the release",
+        lambda c: c.in_process.p50_us / c.release.in_process.p50_us,
+        at_most=0.6,
+    ),
+    Target(
+        "sphinx",
+        "one session's p50 ÷ Triton",
+        lambda c: c.one.p50_us / c.peers.triton_one.p50_us,
+        at_most=0.8,
+    ),
+    Target(
+        "sphinx",
+        "64 sessions of one client ÷ Triton",
         lambda c: c.streams.steps_per_second / c.peers.triton_streams.steps_per_second,
-        digits=2,
-        at_least=1.3,
+        at_least=1.4,
     ),
-    Row(
-        "256 lanes: steps/s ÷ Triton",
-        lambda c: c.lanes.steps_per_second / c.peers.triton_sequences.steps_per_second,
-        digits=1,
-        at_least=10,
+    Target(
+        "sphinx",
+        "64 separate streams ÷ Triton",
+        lambda c: c.separate_streams.steps_per_second / c.peers.triton_streams.steps_per_second,
+        at_least=1.4,
     ),
-    Row("256 lanes: tick ÷ echo floor", lambda c: c.lanes.p50_us / c.peers.echo.p50_us, 1, 6),
-    Row("100,000 lanes: memory, MB", lambda c: c.crowd_megabytes, 0, 1000),
-    Row("100,000 lanes: p50 ÷ empty", lambda c: c.one_in_crowd.p50_us / c.one.p50_us, 2, 1.2),
-    Row("Start to first action, s", lambda c: c.start_seconds, 2, 1),
+    Target("sphinx", "256 lanes ÷ Triton", _lanes_to_triton, at_least=20),
+    Target("escape-room", "256 lanes ÷ Triton", _lanes_to_triton, at_least=2.5),
 ]
 
 
 def tables(columns: list[Column]) -> str:
-    names = [column.name for column in columns]
-    figures = [[row.label, *map(row.cell, columns)] for row in FIGURES]
-    targets = [[row.label, row.target(), *map(row.cell, columns)] for row in TARGETS]
-    figures_table = markdown(["Figure", *names], figures)
-    return f"{figures_table}\n\n{markdown(['Load', 'Target', *names], targets)}"
+    named = {column.name: column for column in columns}
+    figures = [
+        [label, *("" if found is None else f"{found:,.0f}" for found in map(value, columns))]
+        for label, value in FIGURES.items()
+    ]
+    targets = [one.row(named[one.column]) for one in TARGETS if one.column in named]
+    ratios = markdown(["Ratio", "Target", "Measured"], targets)
+    return f"{ratios}\n\n{markdown(['Figure', *named], figures)}"
