@@ -5,6 +5,12 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class Bundle(_message.Message):
+    __slots__ = ["messages"]
+    MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    messages: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, messages: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
 class CloseReply(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
@@ -68,20 +74,22 @@ class Model(_message.Message):
     def __init__(self, name: _Optional[str] = ..., sha256: _Optional[str] = ..., observation: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., action: _Optional[_Union[Field, _Mapping]] = ..., mask_size: _Optional[int] = ..., belief_size: _Optional[int] = ..., spec_json: _Optional[str] = ...) -> None: ...
 
 class OpenReply(_message.Message):
-    __slots__ = ["idle_seconds", "lanes", "max_message_bytes", "model", "restarts", "session_id"]
+    __slots__ = ["idle_seconds", "lanes", "max_message_bytes", "model", "restarts", "session_id", "takes_bundles"]
     IDLE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     LANES_FIELD_NUMBER: _ClassVar[int]
     MAX_MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     RESTARTS_FIELD_NUMBER: _ClassVar[int]
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    TAKES_BUNDLES_FIELD_NUMBER: _ClassVar[int]
     idle_seconds: float
     lanes: int
     max_message_bytes: int
     model: Model
     restarts: _containers.RepeatedScalarFieldContainer[int]
     session_id: str
-    def __init__(self, session_id: _Optional[str] = ..., model: _Optional[_Union[Model, _Mapping]] = ..., lanes: _Optional[int] = ..., idle_seconds: _Optional[float] = ..., max_message_bytes: _Optional[int] = ..., restarts: _Optional[_Iterable[int]] = ...) -> None: ...
+    takes_bundles: bool
+    def __init__(self, session_id: _Optional[str] = ..., model: _Optional[_Union[Model, _Mapping]] = ..., lanes: _Optional[int] = ..., idle_seconds: _Optional[float] = ..., max_message_bytes: _Optional[int] = ..., restarts: _Optional[_Iterable[int]] = ..., takes_bundles: bool = ...) -> None: ...
 
 class OpenRequest(_message.Message):
     __slots__ = ["lanes", "model", "most_likely", "seed"]

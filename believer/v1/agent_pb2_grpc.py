@@ -34,6 +34,11 @@ class AgentStub(object):
                 request_serializer=believer_dot_v1_dot_agent__pb2.StepRequest.SerializeToString,
                 response_deserializer=believer_dot_v1_dot_agent__pb2.StepReply.FromString,
                 )
+        self.Bundles = channel.stream_stream(
+                '/believer.v1.Agent/Bundles',
+                request_serializer=believer_dot_v1_dot_agent__pb2.Bundle.SerializeToString,
+                response_deserializer=believer_dot_v1_dot_agent__pb2.Bundle.FromString,
+                )
         self.SaveSession = channel.unary_stream(
                 '/believer.v1.Agent/SaveSession',
                 request_serializer=believer_dot_v1_dot_agent__pb2.SaveRequest.SerializeToString,
@@ -84,6 +89,14 @@ class AgentServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Bundles(self, request_iterator, context):
+        """Like Steps, with several steps in each message, which is faster still for a client that has
+        many light sessions. A bundle of requests gets one of their replies, once all are ready.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SaveSession(self, request, context):
         """Gives a session's snapshot: the bytes of all the parts, joined. The session goes on. If
         it steps before the last part, the call fails with FAILED_PRECONDITION.
@@ -129,6 +142,11 @@ def add_AgentServicer_to_server(servicer, server):
                     servicer.Steps,
                     request_deserializer=believer_dot_v1_dot_agent__pb2.StepRequest.FromString,
                     response_serializer=believer_dot_v1_dot_agent__pb2.StepReply.SerializeToString,
+            ),
+            'Bundles': grpc.stream_stream_rpc_method_handler(
+                    servicer.Bundles,
+                    request_deserializer=believer_dot_v1_dot_agent__pb2.Bundle.FromString,
+                    response_serializer=believer_dot_v1_dot_agent__pb2.Bundle.SerializeToString,
             ),
             'SaveSession': grpc.unary_stream_rpc_method_handler(
                     servicer.SaveSession,
@@ -220,6 +238,23 @@ class Agent(object):
         return grpc.experimental.stream_stream(request_iterator, target, '/believer.v1.Agent/Steps',
             believer_dot_v1_dot_agent__pb2.StepRequest.SerializeToString,
             believer_dot_v1_dot_agent__pb2.StepReply.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Bundles(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(request_iterator, target, '/believer.v1.Agent/Bundles',
+            believer_dot_v1_dot_agent__pb2.Bundle.SerializeToString,
+            believer_dot_v1_dot_agent__pb2.Bundle.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -13,7 +13,8 @@ from typing import Any, Generic, Self, TypeVar, Unpack
 import grpc
 import numpy as np
 
-from believer.deploy.client.attempts import FAILURES, stream_ended
+from believer.deploy.client.async_streams import MAX_BUNDLED_BYTES, Bundle, exchange
+from believer.deploy.client.attempts import FAILURES
 from believer.deploy.client.connection import (
     CLOSE_SECONDS,
     Connection,
@@ -58,30 +59,6 @@ def connect_async(address: str, **options: Unpack[ConnectOptions]) -> "Opening[A
     return Opening(AsyncAgent._connect(Connection(address, **options)))
 
 
-class AsyncStream:
-    """A `Steps` call that one task at a time may use."""
-
-    def __init__(self, replica: Replica) -> None:
-        self._call = replica.steps()
-        self.close = self._call.cancel
-
-    async def exchange(self, request: bytes) -> bytes:
-        call = self._call
-        try:
-            await call.write(request)
-            if (reply := await call.read()) is not grpc.aio.EOF:
-                return reply
-        except (asyncio.InvalidStateError, grpc.aio.BaseError, grpc.RpcError):
-            pass  # The stream has ended, and only its status says truly why.
-        raise stream_ended(await call.code(), await call.details())
-
-    async def end(self) -> None:
-        """Close in order, which leaves no events behind for a loop that is about to close."""
-        with suppress(grpc.aio.BaseError):  # The server ended it first.
-            await self._call.done_writing()
-        await self._call.code()
-
-
 class AsyncAgent:
     spec: ModelSpec
     _model_name: str
@@ -91,6 +68,8 @@ class AsyncAgent:
         self._replicas = connection.replicas(grpc.aio)
         self._process = os.getpid()
         self._closed = False
+        self._calls = 0  # Under way.
+        self._bundle: Bundle | None = None
 
     @classmethod
     async def _connect(cls, connection: Connection) -> Self:
@@ -138,7 +117,8 @@ class AsyncAgent:
         for replica in self._replicas:
             with suppress(TimeoutError):
                 async with asyncio.timeout(CLOSE_SECONDS):
-                    await asyncio.gather(*(stream.end() for stream in replica.idle))
+                    idle = [stream for streams in replica.idle.values() for stream in streams]
+                    await asyncio.gather(*(stream.end() for stream in idle))
             replica.drop_idle_streams()
             await replica.channel.close()
 
@@ -161,20 +141,18 @@ class AsyncAgent:
     ) -> Awaitable[list[np.ndarray]]:
         request = session._request(step)
 
-        async def exchange(replica: Replica, seconds: float) -> list[np.ndarray]:
+        async def attempt(replica: Replica, seconds: float) -> list[np.ndarray]:
             if len(request) > SMALL_BYTES:
-                options = replica.options(seconds, len(request))
-                return session._results(await replica.large_step(request, **options))
-            stream = replica.idle_stream() or AsyncStream(replica)
-            try:
-                reply = await stream.exchange(request)
-            except BaseException:
-                stream.close()  # Its late reply would go to another step.
-                raise
-            replica.idle.append(stream)
-            return session._results(reply)
+                reply = replica.large_step(request, **replica.options(seconds, len(request)))
+            elif self._calls > 1 and session._bundles and len(request) <= MAX_BUNDLED_BYTES:
+                if not (self._bundle and self._bundle.takes(replica, request)):
+                    self._bundle = Bundle(replica, session._max_message_bytes)
+                reply = self._bundle.exchange(request)
+            else:
+                reply = exchange(replica, "Steps", request)
+            return session._results(await reply)
 
-        return self._retry(exchange, timeout)
+        return self._retry(attempt, timeout)
 
     async def _call(self, method: str, request: Callable[[], Any], timeout: float | None) -> Any:
         return await self._retry(
@@ -189,6 +167,7 @@ class AsyncAgent:
         attempts = self._connection.attempts(timeout)
         while not self._closed:
             replica, seconds = self._replicas[attempts.replica], attempts.remaining()
+            self._calls += 1
             try:
                 async with asyncio.timeout(seconds):
                     return await attempt(replica, seconds)
@@ -199,6 +178,8 @@ class AsyncAgent:
                 # gRPC raises this in the calls of a channel that another task has closed.
                 if not self._closed or asyncio.current_task().cancelling():
                     raise
+            finally:
+                self._calls -= 1
         raise agent_closed()
 
 

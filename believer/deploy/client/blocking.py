@@ -73,7 +73,7 @@ class Stream:
             replies.put(None)
 
         self._requests, self._replies = requests, replies
-        self._call = replica.steps(send(), response_deserializer=receive)
+        self._call = replica.stream("Steps", send(), response_deserializer=receive)
         started.put(self._call)
         self._call.add_done_callback(end)
         self.close = weakref.finalize(self, self._call.cancel)
@@ -131,13 +131,13 @@ class RemoteAgent(Agent):
             if len(request) > SMALL_BYTES:
                 call = replica.large_step.future(request, **replica.options(seconds, len(request)))
                 return session._results(call.result(seconds))
-            stream = replica.idle_stream() or Stream(replica)
+            stream = replica.idle_stream("Steps") or Stream(replica)
             try:
                 reply = stream.exchange(request, seconds)
             except BaseException:
                 stream.close()  # Its late reply would go to another step.
                 raise
-            replica.idle.append(stream)
+            replica.idle["Steps"].append(stream)
             return session._results(reply)
 
         return self._retry(exchange, timeout)
@@ -164,7 +164,9 @@ class RemoteAgent(Agent):
 
 def _before_fork() -> None:
     # gRPC prepares for a fork only if no thread is inside it, and an open stream keeps one there.
-    replicas = [replica for agent in _agents for replica in agent._replicas if replica.idle]
+    replicas = [
+        replica for agent in _agents for replica in agent._replicas if replica.idle["Steps"]
+    ]
     for replica in replicas:
         replica.drop_idle_streams()
     if replicas:

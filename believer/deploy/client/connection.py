@@ -114,7 +114,7 @@ class Replica:
         self.channel = channel
         self.stub = AgentStub(channel)
         self._metadata = metadata
-        self.idle: list[Any] = []
+        self.idle: dict[str, list[Any]] = {"Steps": [], "Bundles": []}
         # A large step is a call of its own, so that the server can refuse it before it is sent.
         self.large_step = channel.unary_unary("/believer.v1.Agent/Step")
 
@@ -125,20 +125,23 @@ class Replica:
     def call(self, method: str, request: Any, seconds: float) -> Any:
         return getattr(self.stub, method)(request, **self.options(seconds))
 
-    def steps(self, requests: Iterator[bytes] | None = None, **coding: Callable) -> Any:
+    def stream(
+        self, method: str, requests: Iterator[bytes] | None = None, **coding: Callable
+    ) -> Any:
         """A new stream for small steps, of bytes in both directions."""
-        start = self.channel.stream_stream("/believer.v1.Agent/Steps", **coding)
+        start = self.channel.stream_stream(f"/believer.v1.Agent/{method}", **coding)
         return start(requests, **self.options(None))
 
-    def idle_stream(self) -> Any:
+    def idle_stream(self, method: str) -> Any:
         try:
-            return self.idle.pop()
+            return self.idle[method].pop()
         except IndexError:  # Other threads pop too, so a length check could go stale.
             return None
 
     def drop_idle_streams(self) -> None:
-        while stream := self.idle_stream():
-            stream.close()
+        for method in self.idle:
+            while stream := self.idle_stream(method):
+                stream.close()
 
 
 def restoring(snapshot: Snapshot, model: str) -> Iterator[pb.SnapshotPart]:

@@ -83,6 +83,8 @@ class Conversation:
         self._leading = () if self._single else (self.lanes,)
         self._action_index = (0, ...) if self.spec.action.kind == "box" else 0
         self._extras = BELIEF if with_belief else ()
+        # Only steps that cost alike, and little, may wait for each other.
+        self._bundles = opened.takes_bundles and self._single and not with_belief
         self._closed = False
         self._ended: ServingError | None = None  # Why it can take no more steps.
         self._number = 0  # Of the last step that was sent and not refused.

@@ -8,6 +8,7 @@ import asyncio
 import hashlib
 import time
 from collections import defaultdict, deque
+from collections.abc import Sequence
 
 from believer.deploy.errors import ServingError, as_refusal
 from believer.deploy.network import SMALL_BYTES
@@ -62,19 +63,38 @@ class Batcher:
         elif ticket is self._sole_caller and not (self._worker or self._batches):
             # Nobody else has stepped since this stream last did, so there is no batch to join.
             (verdict,) = await self._answer([payload])
-        elif self._waiting and self._waiting_bytes + len(payload) > self._max_waiting_bytes:
-            return too_many_waiting()
         else:
-            future = self._loop.create_future()
-            self._waiting[len(payload).bit_length() // 2].append((payload, ticket, future))
-            self._waiting_bytes += len(payload) + _WAITER_BYTES
-            if self._worker is None:
-                self._worker = self._loop.create_task(self._work())
-            verdict = await future
+            verdict = await self._enqueue(payload, ticket)
         if isinstance(verdict, Deferred):
-            verdict = await self.alone.take(payload, verdict, ticket)
-            self.last_active = time.perf_counter()
+            return await self._take_alone(payload, verdict, ticket)
         return verdict
+
+    async def steps(self, payloads: Sequence[bytes], ticket: Ticket) -> list[Outcome]:
+        """`step` for several small requests at once, without a task for each."""
+        futures = [self._enqueue(payload, ticket) for payload in payloads]
+        verdicts: list = [await future for future in futures]
+        places = [place for place, verdict in enumerate(verdicts) if type(verdict) is Deferred]
+        if places:
+            taking = (self._take_alone(payloads[at], verdicts[at], ticket.part()) for at in places)
+            for place, outcome in zip(places, await asyncio.gather(*taking), strict=True):
+                verdicts[place] = outcome
+        return verdicts
+
+    def _enqueue(self, payload: bytes, ticket: Ticket) -> asyncio.Future[Verdict]:
+        future, size = self._loop.create_future(), len(payload)
+        if self._waiting and self._waiting_bytes + size > self._max_waiting_bytes:
+            future.set_result(too_many_waiting())
+            return future
+        self._waiting[size.bit_length() // 2].append((payload, ticket, future))
+        self._waiting_bytes += size + _WAITER_BYTES
+        if self._worker is None:
+            self._worker = self._loop.create_task(self._work())
+        return future
+
+    async def _take_alone(self, payload: bytes, known: Deferred, ticket: Ticket) -> Outcome:
+        outcome = await self.alone.take(payload, known, ticket)
+        self.last_active = time.perf_counter()
+        return outcome
 
     async def _work(self) -> None:
         """Its own task, so that a cancelled stream cannot take its batch down with it."""

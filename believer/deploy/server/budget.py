@@ -27,6 +27,12 @@ class Ticket:
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
+        self.parts: list[Ticket] = []
+
+    def part(self) -> "Ticket":
+        """A share for one of the call's steps, released with this one."""
+        self.parts.append(Ticket(self._budget))
+        return self.parts[-1]
 
     def fits(self, size: int) -> bool:
         """Grow to `size` bytes if there is room. There always is for a call that is alone."""
@@ -43,6 +49,8 @@ class Ticket:
             raise too_many_waiting()
 
     def release(self, _: object = None) -> None:
+        while self.parts:
+            self.parts.pop().release()
         if self.work and not self.work.done():
             self.work.add_done_callback(self.release)
         else:

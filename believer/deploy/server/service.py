@@ -40,6 +40,8 @@ log = logging.getLogger("believer.serve")
 SERVICE = pb.DESCRIPTOR.services_by_name["Agent"].full_name
 Context: TypeAlias = grpc.aio.ServicerContext
 Method = Callable[[Context, Ticket], Awaitable[bytes | None]]
+Take = Callable[[bytes, Ticket], Awaitable[bytes | ServingError]]
+_BUNDLE_STEPS = 64
 
 
 class Service:
@@ -71,6 +73,7 @@ class Service:
             "OpenSession": one_reply(self._guarded(self._open)),
             "Step": one_reply(self._guarded(self._step)),
             "Steps": replies(self._guarded(self._steps)),
+            "Bundles": replies(self._guarded(self._bundles)),
             "SaveSession": replies(self._guarded(self._save)),
             "RestoreSession": one_reply(self._guarded(self._restore)),
             "CloseSession": one_reply(self._guarded(self._close)),
@@ -109,14 +112,44 @@ class Service:
         return pb.CloseReply().SerializeToString()
 
     async def _step(self, context: Context, ticket: Ticket) -> bytes:
-        outcome = await self._take(await self._intake.read(context, ticket) or b"", ticket)
+        payload = await self._intake.read(context, ticket) or b""
+        self._check_accepts_steps()
+        outcome = await self.batcher.step(payload, ticket)
         if isinstance(outcome, ServingError):
             raise outcome
         return outcome
 
-    async def _steps(self, context: Context, ticket: Ticket) -> None:
-        """A request is read only once the last reply is sent, so flow control stalls a client
-        that sends without reading."""
+    def _steps(self, context: Context, ticket: Ticket) -> Awaitable[None]:
+        return self._converse(context, ticket, self.batcher.step)
+
+    def _bundles(self, context: Context, ticket: Ticket) -> Awaitable[None]:
+        return self._converse(context, ticket, self._take_bundle)
+
+    async def _take_bundle(self, payload: bytes, ticket: Ticket) -> bytes:
+        if (
+            len(payload) > SMALL_BYTES
+            or len(steps := parse(pb.Bundle, payload).messages) > _BUNDLE_STEPS
+        ):
+            raise InvalidRequest(
+                f"a bundle has at most {_BUNDLE_STEPS} steps and {SMALL_BYTES} bytes"
+            )
+        requests = steps[:]
+        replies = [
+            outcome if isinstance(outcome, bytes) else self._refusal(outcome, request)
+            for outcome, request in zip(
+                await self.batcher.steps(requests, ticket), requests, strict=True
+            )
+        ]
+        if (size := sum(map(len, replies))) > SMALL_BYTES and not ticket.fits(2 * size):
+            raise Unavailable("there is no room for the replies: send these steps again, singly")
+        return pb.Bundle(messages=replies).SerializeToString()
+
+    async def _converse(self, context: Context, ticket: Ticket, take: Take) -> None:
+        """Answer each request of a stream.
+
+        The next is read only once the last reply is sent, so flow control stalls a client that
+        sends without reading.
+        """
         if self._streams >= (limit := self._limits.max_streams):
             raise Overloaded(f"the server is at its limit of {limit} streams")
         self._streams += 1
@@ -126,13 +159,14 @@ class Service:
             payload = await self._intake.read(context, ticket, may_idle=True)
             while isinstance(payload, bytes):
                 size = len(payload)
-                reply = await self._take(payload, ticket)
+                self._check_accepts_steps()
+                reply = await take(payload, ticket)
                 if not isinstance(reply, bytes):
                     reply = self._refusal(reply, payload)
                 payload = None  # An idle stream should not hold on to its last step.
                 await _write(context, reply)
                 del reply
-                if ticket.size:
+                if ticket.size or ticket.parts:
                     ticket.release()
                 if size > SMALL_BYTES and not expected.fits(size):
                     raise Unavailable("too many streams carry large steps: open another")
@@ -141,10 +175,9 @@ class Service:
             self._streams -= 1
             expected.release()
 
-    def _take(self, payload: bytes, ticket: Ticket) -> Awaitable[bytes | ServingError]:
+    def _check_accepts_steps(self) -> None:
         if not self.accepts_steps:
             raise _shutting_down()
-        return self.batcher.step(payload, ticket)
 
     async def _request(self, kind: type[Parsed], context: Context, ticket: Ticket) -> Parsed:
         payload = await self._intake.read(context, ticket) or b""
@@ -167,6 +200,7 @@ class Service:
             idle_seconds=self._limits.idle_seconds,
             max_message_bytes=self._limits.max_message_bytes,
             restarts=restarts,
+            takes_bundles=True,
         ).SerializeToString()
 
     def _guarded(self, method: Method) -> Callable[[Any, Context], Awaitable[bytes | None]]:

@@ -62,7 +62,7 @@ def test_a_lost_reply_is_fetched_again_over_a_new_connection(client, server, mod
 def test_a_lost_connection_costs_one_retry_however_many_streams_it_had(server, model):
     async def play(relay):
         async with connect_async(relay.address) as agent:
-            sessions = [await agent.session(0) for _ in range(100)]
+            sessions = [await agent.session(0, belief=True) for _ in range(100)]
             await asyncio.gather(*(session.act(observations[0]) for session in sessions))
             relay.lose = reply_prefix(2)
             return await sessions[0].act(observations[1])
@@ -154,6 +154,40 @@ def test_a_cancelled_step_does_not_hand_its_reply_to_another_session(server, mod
     others, ones = asyncio.run(play())
     assert_same(others, undisturbed(model, observations, 2)[0])
     assert_same(ones, undisturbed(model, observations, 1)[1])
+
+
+def test_bundled_steps_keep_their_own_deadlines_and_survive_a_lost_connection(server, model):
+    observations = readings(3)
+
+    async def play(relay):
+        async with connect_async(relay.address) as agent:
+            sessions = [await agent.session(seed) for seed in range(40)]
+            streams = server.metric("believer_streams")
+            actions = [await asyncio.gather(*(one.act(observations[0]) for one in sessions))]
+            assert server.metric("believer_streams") <= streams + 3
+
+            with frozen(server):
+                steps = [
+                    asyncio.create_task(one.act(observations[1], timeout=30 if seed == 5 else 0.05))
+                    for seed, one in enumerate(sessions)
+                ]
+                patient = steps.pop(5)
+                failures = await asyncio.gather(*steps, return_exceptions=True)
+                assert {type(failure) for failure in failures} == {DeadlineExceeded}
+            actions.append(
+                await asyncio.gather(
+                    *(one.settle() if one is not sessions[5] else patient for one in sessions)
+                )
+            )
+
+            relay.lose = reply_prefix(3)
+            return [*actions, await asyncio.gather(*(one.act(observations[2]) for one in sessions))]
+
+    with Relay(server.address) as relay:
+        actions = np.array(asyncio.run(play(relay)))
+    assert relay.losses == 1
+    for seed in range(40):
+        assert_same(actions[:, seed], undisturbed(model, observations, seed))
 
 
 def test_ctrl_c_leaves_a_step_pending_and_the_agent_usable(server, model):

@@ -116,6 +116,29 @@ def test_one_stream_carries_many_sessions_and_survives_a_refusal(raw, model):
         assert_same(actions, undisturbed(model, observations, seed))
 
 
+def test_a_bundle_gets_the_replies_that_its_steps_would_get_singly(raw, model):
+    one, wide, observations = raw.open(), raw.open(lanes=1000), readings(2)
+    requests = [
+        step_request(one, 1, observations[0]),
+        step_request("unknown", 7, observations[0]),
+        step_request(wide, 1, readings(1000), with_belief=True),
+        step_request(one, 1, observations[0]),
+    ]
+    bundles = [[request.SerializeToString() for request in requests], [b"\xff"], []]
+    first, second, third = (
+        list(map(pb.StepReply.FromString, bundle.messages))
+        for bundle in raw.Bundles(pb.Bundle(messages=messages) for messages in bundles)
+    )
+    assert (first[1].step, first[1].error.code) == (7, grpc.StatusCode.NOT_FOUND.value[0])
+    assert [first[at] for at in (0, 2, 3)] == [raw.Step(requests[at]) for at in (0, 2, 3)]
+    assert ([reply.error.code for reply in second], third) == ([INVALID_ARGUMENT], [])
+    actions = action_of(first[0]), raw.act(one, 2, observations[1])
+    assert_same(actions, undisturbed(model, observations))
+    for messages in [b""] * 65, [bytes(2**16)]:
+        with refused("INVALID_ARGUMENT", "at most 64 steps"):
+            next(raw.Bundles(iter([pb.Bundle(messages=messages)])))
+
+
 def test_plain_numbers_work_in_place_of_bytes(raw, model):
     tensor = pb.Tensor(values=readings().tolist())
     request = pb.StepRequest(session_id=raw.open(), step=1, observation=[tensor], with_belief=True)

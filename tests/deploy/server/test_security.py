@@ -61,6 +61,7 @@ def test_a_token_from_the_environment_guards_every_method(model):
                 lambda: raw.Step(pb.StepRequest()),
                 lambda: next(raw.Steps(iter([pb.StepRequest()]))),
                 lambda: next(raw.SaveSession(pb.SaveRequest())),
+                lambda: next(raw.Bundles(iter([pb.Bundle()]))),
                 lambda: raw.RestoreSession(iter([])),
                 lambda: raw.CloseSession(pb.CloseRequest()),
             ]:
