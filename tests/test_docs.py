@@ -119,7 +119,7 @@ def test_a_model_runs_on_onnxruntime_alone(monkeypatch):
 
 
 def test_the_serving_examples():
-    episodes, overriding, lanes, awaiting, robot = blocks("serving.md", "python")
+    episodes, overriding, lanes, saving, awaiting, robot = blocks("serving.md", "python")
     (readme,) = blocks("../README.md", "python")
     observation, _ = gymnasium.make("believer/Sphinx-v0").reset()
     with open_simulator("sphinx", 256) as simulator:
@@ -132,6 +132,8 @@ def test_the_serving_examples():
     with load("sphinx") as agent, agent.session() as session:
         assert len(execute(lanes, agent=agent, **given)["actions"]) == 2
         execute(re.sub(".*mask=.*", "", overriding), session=session, **given)  # Sphinx has none.
+        restored = execute(saving, agent=agent, session=session)["session"]
+        assert restored.snapshot() == session.snapshot()
         readings, applied = iter([observation] * 3), []
         machine = SimpleNamespace(observe=readings.__next__, apply=applied.append)
         with pytest.raises(StopIteration):

@@ -79,6 +79,8 @@ def test_streams_are_limited_and_a_client_that_leaves_frees_its_own(tight):
                     await session.act(readings())
             with pytest.raises(Overloaded, match="limit of 4 streams"):
                 blocking.act(readings())
+            for stream in streams:
+                stream.cancel()
 
     with connect(tight.address) as agent:
         blocking = agent.session()

@@ -45,6 +45,7 @@ class Primary:
             ) from None
         self._address: tuple[str, int] | None = None  # Where the primary is, if not at the URL.
         self._moving: asyncio.Task[None] | None = None
+        self._closing: set[asyncio.Task[None]] = set()
         self._complained = math.inf  # A failure at the start is the command's to report.
 
     async def call(self, command: Callable[[Redis], Awaitable[Any]]) -> Any:
@@ -103,7 +104,9 @@ class Primary:
             place = "{}:{}".format(*address) if address else "the address given"
             log.warning("the session store's primary is at %s", place)
         old, self.redis, self._address = self.redis, _client(url), address
-        await old.aclose()
+        closing = asyncio.create_task(_retire(old))
+        self._closing.add(closing)
+        closing.add_done_callback(self._closing.discard)
 
     async def _locate(self) -> tuple[str, int] | None:
         if self._sentinel:
@@ -151,6 +154,13 @@ def _client(url: str) -> Redis:
         retry=Retry(NoBackoff(), 0),
     )
     return Redis.from_pool(pool)
+
+
+async def _retire(redis: Redis) -> None:
+    try:
+        await asyncio.sleep(3 * _TIMEOUT_SECONDS)  # By then, the calls on it have ended.
+    finally:
+        await redis.aclose()
 
 
 def _is_demoted(error: Exception) -> bool:

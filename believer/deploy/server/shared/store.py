@@ -30,7 +30,6 @@ from believer.deploy.session.step import Step, flat
 from believer.deploy.session.tensors import all_true
 
 _BOOKS = ["believer:expiries", "believer:holdings", "believer:counts", MODELS]
-_BULK = -1  # The turn of the scripts that a large step is cut into.
 _PEEK_BYTES = 4096  # The header, and with it all of a small session.
 
 
@@ -44,7 +43,8 @@ class RedisStore:
         self._limits = config.limits
         self._models = PinnedModels(self._primary, config, catalog)
         # Lone steps of about one width take turns, so that a batch waits behind few scripts.
-        self._turns: dict[int, asyncio.Semaphore] = defaultdict(asyncio.Semaphore)
+        self._turns: dict[int, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(3))
+        self._bulk = asyncio.Lock()  # So do the scripts that large steps are cut into.
 
     async def add(self, engine: Engine, lanes: int, most_likely: bool) -> SessionHead:
         model, limits = engine.model, self._limits
@@ -168,7 +168,7 @@ class RedisStore:
             return await self._run(operation, keys, arguments)
 
     async def _run_bulk(self, operation: str, key: str, *arguments: Any) -> Any:
-        async with self._turns[_BULK]:
+        async with self._bulk:
             return await self._run(operation, [key], arguments)
 
     async def _peek(self, ids: Sequence[str]) -> list[Any]:
