@@ -26,6 +26,7 @@ def serve(
     address: Annotated[str, Option(help="Where to listen. Port 0 picks one.")] = "127.0.0.1:50051",
     device: Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where models run.")] = "auto",
     threads: Annotated[int, Option(min=1, max=256, help="CPU threads for a batch.")] = 1,
+    workers: Annotated[int, Option(min=1, max=256, help="Heavy batches that run at once.")] = 2,
     store: Annotated[
         str | None,
         Option(metavar="URL", envvar="BELIEVER_STORE", help="Keep sessions in this Redis."),
@@ -88,6 +89,7 @@ def serve(
         metrics_address=metrics_address,
         device=device,
         threads=threads,
+        workers=workers,
         store=store,
         reload_seconds=reload_seconds,
         drain_seconds=drain_seconds,

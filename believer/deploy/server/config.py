@@ -97,6 +97,7 @@ class ServerConfig:
     metrics_address: str | None
     device: str
     threads: int
+    workers: int
     store: str | None
     reload_seconds: float
     drain_seconds: float

@@ -71,7 +71,7 @@ class Server:
                 raise BelieverError(f"{error}: {error.__cause__}") from None
             # Copies of large steps take turns, which bounds the memory that they pass through.
             asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_CHORE_THREADS))
-            runner = Runner(1)
+            runner = Runner(config.workers)
             stack.callback(runner.close)
             self._service = Service(
                 self._catalog, self._store, runner, config.limits, self._metrics
