@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from believer.envs.simulator import Simulator
+from believer.train.choosing.discount import choose_discount
 from believer.train.choosing.fitting import Fitting
 from believer.train.choosing.runaway import choose_limit, cut_short
 from believer.train.data.episodes import Episodes
@@ -103,7 +104,8 @@ class Trainer:
                 self._report(progress, {})
         whole = self.random_play.joined()
         if not self.has_networks:
-            self.monitor.say(self.run.adopt(choose_limit(whole)))
+            for choose in (choose_discount, choose_limit):
+                self.monitor.say(self.run.adopt(choose(whole)))
         limit = self.run.config.policy.first_limit
         play = cut_short(whole, limit) if limit else whole
         self.sources.begin_with(play)
@@ -239,7 +241,7 @@ class Trainer:
         fresh = self._hold_out(networks, is_trial=False)
         if fresh.episodes:
             self.run.save_episodes("held-out", fresh.episodes)
-        self.keeper.crown(chosen, fresh.score)
+        self.keeper.crown(chosen, fresh.score, fresh.openings)
         self.budget.finish()
         self._save()
         self.run.delete("rehearsal")

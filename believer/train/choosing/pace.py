@@ -20,21 +20,25 @@ def expected_frames(config: Config, seconds_per_frame: float) -> float:
     return min(config.frames or math.inf, by_time)
 
 
-def rollout_frames(frames: float) -> int:
-    """A larger budget buys both more rollouts and larger ones, each as its square root."""
+def rollout_frames(frames: float, continuous: bool) -> int:
+    """A larger budget buys both more rollouts and larger ones, each as its square root.
+
+    Continuous control gains from many small steps. A choice among routes is better made slowly.
+    """
     least, most = ROLLOUTS
-    return min(max(2 ** round(math.log2(2 * math.sqrt(frames))), least), most)
+    return min(max(2 ** round(math.log2((2 if continuous else 4) * math.sqrt(frames))), least), most)
 
 
 def lanes_for(frames: float, action: Field | None) -> int:
     # Continuous control takes smaller steps in time, so its advantages need a longer horizon.
-    horizon = 64 if action and action.kind == "box" else 32
-    return max(rollout_frames(frames) // horizon, LEAST_LANES)
+    continuous = action is not None and action.kind == "box"
+    return max(rollout_frames(frames, continuous) // (64 if continuous else 32), LEAST_LANES)
 
 
 def choose_pace(config: Config, simulator: Simulator, automatic: Collection[str]) -> Choice:
     frames, lanes = expected_frames(config, simulator.seconds_per_frame), simulator.lanes
-    rollout, continuous = rollout_frames(frames), simulator.interface.action.kind == "box"
+    continuous = simulator.interface.action.kind == "box"
+    rollout = rollout_frames(frames, continuous)
     # While the minutes go on the simulator, more work on each frame costs next to nothing.
     slowness = simulator.seconds_per_frame / LEARNER_SECONDS if config.minutes else 0
     effort = int(min(max(slowness / 10, 1), MOST_EFFORT))

@@ -31,7 +31,7 @@ def choose_limit(play: Experience) -> Choice:
 
     if real and oldest >= 2 * LEAST_LIMIT:
         early, late = spread(YOUNG), spread(oldest)
-        runs = (late > GROWTH * spread(oldest // 2)) & (late > 2 * ROOM * early) & (early > 0)
+        runs = (late > GROWTH**2 * spread(oldest // 4)) & (late > 2 * ROOM * early) & (early > 0)
         worse = play.reward[age == oldest].median() < play.reward[age == YOUNG].median()
         if worse and runs.any():
             limit = LEAST_LIMIT

@@ -36,6 +36,7 @@ FROM_BUDGET = (
     "belief.extra_updates",
 )
 FROM_PLAY = (
+    "discount",
     "policy.first_limit",
     "representation.detail_size",
     "belief.memory",

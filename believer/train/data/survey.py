@@ -42,6 +42,8 @@ class Survey:
         hidden, scalars = varied & ~copies, state.counts.scalars
         wanted = hidden.clone()
         wanted[scalars:] &= state.value != state.usual[state.element[scalars:]]
-        ranked = (values.var(0) * wanted).argsort(descending=True, stable=True)
+        ranked = ((values - values.mean(0)).square().mean(0) * wanted).argsort(
+            descending=True, stable=True
+        )
         read = ranked[: min(int(wanted.sum()), MOST_READ)].sort().values
         return cls(seen, state, copies, source, lines, values[:, hidden], read)

@@ -52,11 +52,10 @@ def judge(run: Evidence) -> Verdict:
     findings = [*(describe(measured) if measured else []), _describe_returns(scores)]
     if reason := _goal_met(run):
         return Verdict(findings, "reached", reason)
-    score, random = scores.earned, scores.random
-    if (reason := _too_little(run)) or score is None or random is None:
+    if (reason := _too_little(run)) or (pair := scores.beside_random()) is None:
         return Verdict(findings, "unknown", f"{reason}. {_enough(run)}")
-    above = _clearly_above(score, random)
-    if _rising(run, random) and lead(score, random) > 0:
+    above = _clearly_above(*pair)
+    if _rising(run) and lead(*pair) > 0:
         advice = f"the return was still rising. Go on with: {_resuming(run, 2)}"
         return Verdict(findings, "improving", advice)
     needs_code = not run.config.belief.state
@@ -69,6 +68,9 @@ def judge(run: Evidence) -> Verdict:
         )
         advice = f"it is flat, and clearly above random play. {_what_is_better(run)}{hint}"
         return Verdict(findings, "levelled", advice)
+    if lead(*pair) > SURE:
+        reason = "too few fresh episodes were played to tell it from random play"
+        return Verdict(findings, "unknown", f"{reason}. {_enough(run)}")
     fault = fault or Fault(
         "policy", "it is not clearly above random play", "a higher policy.entropy"
     )
@@ -146,16 +148,14 @@ def _clearly_above(score: Score, random: Score) -> bool:
     """Costs with a long tail give random play a standard error as large as its mean, so a score
     that has removed nine tenths of the cost is clear of it too.
     """
-    ours, theirs = in_common_units(score, random)
-    least = ours.mean_return - CLEAR * ours.stderr
-    return lead(score, random) > CLEAR or (
-        lead(score, random) > 1 and 10 * least > theirs.mean_return and least < 0
-    )
+    least = score.mean_return - CLEAR * score.stderr
+    tamed = lead(score, random) > 1 and random.mean_return < 10 * least < 0
+    return lead(score, random) > CLEAR or tamed
 
 
-def _rising(run: Evidence, random: Score) -> bool:
-    training = run.scores.training
-    if training is None:
+def _rising(run: Evidence) -> bool:
+    training, random = run.scores.training, run.scores.random
+    if training is None or random is None:
         return False
     key = "reward_per_step" if training.per_step else "return"
     began, ended = (run.counters.policy_began or (0,))[0], run.counters.frames

@@ -1,6 +1,6 @@
 """Fresh episodes that no network learns from, with the exact belief where there is one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from believer.train.data.episodes import Episodes
 from believer.train.data.experience import Experience
 from believer.train.data.records import to_tensor
 from believer.train.play.player import Player
-from believer.train.run.scores import score_play
+from believer.train.run.scores import score_openings, score_play
 
 LANES, KEPT_STEPS = 64, 256
 EXACT_LANES = 16  # Exact beliefs are asked for one lane at a time.
@@ -26,6 +26,7 @@ class HeldOut(NamedTuple):
     score: Score | None = None
     most_likely: Score | None = None
     episodes: Episodes | None = None
+    openings: Sequence[Score] = ()
 
 
 def play_held_out(player: Player, steps: int, goes_on: Callable[[], bool]) -> HeldOut:
@@ -52,7 +53,9 @@ def play_held_out(player: Player, steps: int, goes_on: Callable[[], bool]) -> He
         score_play(rewards[:, some], ended[:, some]) if some.any() else None
         for some in (~player.decisive, player.decisive)
     ]
-    return HeldOut(scores[0], scores[1], Episodes(kept, _as_tensors(exact)))
+    return HeldOut(
+        scores[0], scores[1], Episodes(kept, _as_tensors(exact)), score_openings(rewards, ended)
+    )
 
 
 def _as_tensors(beliefs: dict[tuple[int, int], ExactBelief | None]) -> dict[str, Tensor]:

@@ -1,6 +1,6 @@
 """Keeps a run's scores, and decides when its checkpoints are written and what they hold."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from believer.envs.simulator import Simulator
 from believer.spec import Score
@@ -13,7 +13,7 @@ from believer.train.run.checkpoints import Checkpoint, Header
 from believer.train.run.folder import Run
 from believer.train.run.monitor import DivergedError
 from believer.train.run.scoreboard import Scoreboard
-from believer.train.run.scores import Scores, holds_up, score_play
+from believer.train.run.scores import Scores, holds_up, score_openings, score_play
 
 JUDGE_EVERY = 0.04  # Of the policy phase.
 
@@ -38,6 +38,7 @@ class Keeper:
     def note_baselines(self, random_play: Experience, simulator: Simulator) -> None:
         scores = self.scores
         scores.random = score_play(random_play.reward, random_play.ended)
+        scores.random_openings = score_openings(random_play.reward, random_play.ended)
         scores.optimum, scores.threshold = simulator.best_return(), simulator.reward_threshold
         scores.endless = simulator.time_limit is None and not random_play.ended.any()
 
@@ -105,9 +106,9 @@ class Keeper:
         self.scores.most_likely = most_likely if self.chose_latest else None
         return self._checkpoint() if self.chose_latest else self.run.load("best")
 
-    def crown(self, chosen: Checkpoint, earned: Score | None) -> None:
+    def crown(self, chosen: Checkpoint, earned: Score | None, openings: Sequence[Score]) -> None:
         """Save the `chosen` weights as the best, with what they have since `earned`."""
-        chosen.header.scores.earned = earned
+        chosen.header.scores.earned, chosen.header.scores.earned_openings = earned, list(openings)
         self.scores.earned = earned if self.chose_latest else None
         self.run.save("best", chosen)
 

@@ -22,6 +22,9 @@ class Scores(BaseModel):
     earned: Score | None = None  # By these very weights, on episodes that chose nothing.
     most_likely: Score | None = None  # Likewise, with the most likely actions.
     random: Score | None = None
+    # Where episodes outlast the play, only returns over equally many steps can be compared.
+    random_openings: list[Score] = []
+    earned_openings: list[Score] = []
     optimum: float | None = None  # Where the task knows it.
     threshold: float | None = None  # The environment's `reward_threshold`.
     endless: bool = False  # It has no time limit, and no episode has been seen to end.
@@ -31,6 +34,17 @@ class Scores(BaseModel):
     @property
     def reported(self) -> Score | None:
         return self.earned or self.training
+
+    def beside_random(self) -> tuple[Score, Score] | None:
+        """What was earned and what random play earns, in the same units."""
+        if self.earned is None or self.random is None:
+            return None
+        pairs = list(zip(self.earned_openings, self.random_openings, strict=False))
+        return (
+            pairs[-1]
+            if self.earned.per_step and pairs
+            else in_common_units(self.earned, self.random)
+        )
 
     def meets(self, score: Score | None, target: float, errors: float = SURE) -> bool:
         """Whether `score` passes `target` by that many standard `errors`."""
@@ -67,6 +81,14 @@ def score_play(reward: Tensor, ended: Tensor) -> Score | None:
     pieces = reward.T if lanes > 1 else reward[:, 0].tensor_split(min(steps, 4))
     length = steps * lanes / (int(ended.sum()) or lanes)
     return whole or score_of([piece.mean().item() for piece in pieces], length)
+
+
+def score_openings(reward: Tensor, ended: Tensor) -> list[Score]:
+    """The returns of each lane's first episode in play [T, B], over 1, 2, 3, 4, 6, 8... steps."""
+    so_far = (reward.double() * (ended.cumsum(0) == ended.long())).cumsum(0)
+    lengths = sorted({int(2 ** (half / 2) + 0.5) for half in range(64)})
+    scores = (score_of(so_far[steps - 1].tolist()) for steps in lengths if steps <= len(so_far))
+    return list(filter(None, scores))
 
 
 def in_common_units(one: Score, other: Score) -> tuple[Score, Score]:

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from believer.deploy import connect, load
+from believer.deploy import connect
 from believer.evaluate import evaluate
 from believer.train import export, train
 from believer.train.config.settings import flatten
 from benchmarks.serving.processes import Believer
 from benchmarks.tasks.echo import Echo
-from tests.train.toys import MAZE, QUICK, Recall, quickly
+from tests.train.toys import QUICK, Recall, quickly
 
 
 def leaving_open(keys, task, out, **options):
@@ -77,11 +77,8 @@ def test_attention_is_chosen_where_it_helps_and_is_served(tmp_path):
     assert small.config.belief.attention == 0
 
 
-@pytest.mark.parametrize("method", ["recurrent", "sequential-vae"])
-def test_attention_can_be_given_to_another_method(method, tmp_path):
-    options = MAZE | {"belief": {"updates": 400, "attention": 4, "window": 16}}
-    model = export(
-        quickly("t-maze", tmp_path / "run", method=method, **options), tmp_path / "m.onnx"
-    )
-    assert load(model).spec.memory_size > 1000
-    assert evaluate(model).mean_return > 0.9
+def test_returns_can_train_attention(tmp_path):
+    run = quickly(Recall, tmp_path, method="recurrent", belief={"attention": 4, "window": 16})
+    best = run.load("best")
+    assert best.tensors["model.agent.history.attention.lags_by_age"].any()
+    assert best.header.scores.earned.mean_return > 0.9

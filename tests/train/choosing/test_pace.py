@@ -11,7 +11,7 @@ from tests.train.toys import Recall
 
 
 def test_rollouts_grow_with_the_root_of_the_budget():
-    assert [rollout_frames(10**power) for power in range(1, 9)] == [
+    assert [rollout_frames(10**power, True) for power in range(1, 9)] == [
         32,
         32,
         64,
