@@ -19,7 +19,12 @@ DOCS = Path(__file__).parents[2] / "docs"
 PAGES = (DOCS / "method.md").read_text() + (DOCS / "comparing.md").read_text()
 SWITCHES = sorted(set(re.findall(r"`([a-z_.]+=[^` ]+)`", PAGES)))
 SHORT = {"frames": 3000, "collect.full_budget": 1, "collect.frames": 1024}
-SHORT |= {"representation.updates": 4, "belief.updates": 4, "representation.refit": 0.5}
+SHORT |= {
+    "representation.updates": 4,
+    "belief.updates": 4,
+    "belief.refit": 8,
+    "representation.refit": 0.5,
+}
 # What a switch needs before it has anything to act on.
 NEEDS = {
     "inputs.quieten_noise": {"frames": 10_000, "collect.frames": 8192},

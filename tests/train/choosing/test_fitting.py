@@ -28,7 +28,13 @@ class Forgetful(Recall):
 
 @pytest.mark.parametrize(("task", "needed"), [(Echo, True), (Forgetful, True), (Recall, False)])
 def test_returns_train_a_memory_where_the_state_is_incomplete(task, needed, tmp_path):
-    run = leaving_open({"policy.own_memory"}, task, tmp_path, belief={"foresight": 0})
+    run = leaving_open(
+        {"policy.own_memory"},
+        task,
+        tmp_path,
+        belief={"foresight": 0},
+        frames=16_000 + 32_000 * needed,
+    )
     assert run.config.policy.own_memory == needed
     assert run.load("best").header.scores.earned.mean_return > 0.95
 
@@ -63,7 +69,8 @@ class Delayed(gymnasium.Env):
 
 def test_attention_is_chosen_where_it_helps_and_is_served(tmp_path):
     keys = {"belief.attention", "belief.sequences"}
-    sizes = {"collect": {"frames": 8192}, "frames": 24_000, "belief": {"updates": 10}}
+    belief = {"updates": 10, "context": [64], "embedding": 32}
+    sizes = {"collect": {"frames": 8192}, "frames": 32_000, "belief": belief}
     run = leaving_open(keys, Delayed, tmp_path / "run", env_args={"lag": 20}, **sizes)
     assert run.config.belief.attention == 32
     model = export(run, tmp_path / "model.onnx", split=True)
