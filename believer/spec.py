@@ -18,14 +18,26 @@ likely one. The remaining columns, if any, sample the belief.
 
 import math
 from collections.abc import Iterable
+from decimal import Decimal
+from fractions import Fraction
 from pathlib import PureWindowsPath
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    ValidationError,
+    field_validator,
+)
 
 FORMAT_VERSION = 1
 METADATA_KEY = "believer"  # The ONNX metadata entry that holds a ModelSpec as JSON.
+NO_BOUND = 1e38  # A bound near the largest float32 stands for none.
+_PLAIN = {int, float, bool, np.int64, np.float32, np.float64}
 
 Kind = Literal["box", "discrete", "multi_discrete", "multi_binary"]
 
@@ -61,6 +73,13 @@ class Field(Frozen):
         """`low` and `high` as float64 arrays of this field's shape."""
         return np.resize(self.low, self.shape), np.resize(self.high, self.shape)
 
+    def bounded(self, no_bound: float = NO_BOUND) -> np.ndarray:
+        """Which elements have two real bounds. The limits of a wide integer type are none."""
+        dtype = np.dtype(self.dtype)
+        if dtype.kind in "iu" and dtype.itemsize >= 4:
+            no_bound = min(no_bound, float(np.iinfo(dtype).max))
+        return np.abs(self.bounds()).max(0) < no_bound
+
     def choices(self) -> list[int]:
         """How many values each element can take. Not meaningful for a box."""
         low, high = self.bounds()
@@ -85,6 +104,50 @@ def nest(fields: Iterable[Field], arrays: Iterable[Any]) -> Any:
     return root["root"]
 
 
+def as_array(value: Any) -> np.ndarray:
+    """As np.asarray, but it takes any tensor, and numbers that are held as objects.
+
+    What is not numbers comes back as it is, for the caller to refuse.
+    """
+    if hasattr(value, "detach"):  # torch's, which may be on a GPU or part of a graph.
+        value = value.detach().cpu()
+        return (value.float() if "bfloat" in str(value.dtype) else value).numpy()
+    if isinstance(value, list | tuple) and not set(map(type, value)) <= _PLAIN:
+        value = [as_array(part) for part in value]
+    array = np.asarray(value)
+    if array.dtype != object:
+        return array
+    numbers = [as_array(x) if hasattr(x, "shape") else x for x in array.flat]
+    numbers = [float(x) if isinstance(x, Decimal | Fraction) else x for x in numbers]
+    plain = np.array(numbers)
+    return plain.reshape(array.shape + plain.shape[1:])
+
+
+def _mark_tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _mark_tuples(inner) for key, inner in value.items()}
+    if isinstance(value, tuple):
+        return {"()": _mark_tuples(list(value))}
+    return list(map(_mark_tuples, value)) if isinstance(value, list) else value
+
+
+def _restore_tuples(value: Any) -> Any:
+    match value:
+        case {"()": [*items]} if len(value) == 1:
+            return tuple(map(_restore_tuples, items))
+        case dict():
+            return {key: _restore_tuples(inner) for key, inner in value.items()}
+    return list(map(_restore_tuples, value)) if isinstance(value, list) else value
+
+
+# Annotations for JSON that keeps a tuple apart from a list, by writing it as {"()": [...]}.
+WITH_TUPLES = (
+    BeforeValidator(_mark_tuples),
+    AfterValidator(_restore_tuples),
+    PlainSerializer(_mark_tuples),
+)
+
+
 class Score(Frozen):
     """A mean undiscounted episode return, or where episodes did not end, a mean reward per step."""
 
@@ -106,6 +169,7 @@ class Interface(Frozen):
     observation: tuple[Field, ...]
     action: Field
     masked: bool = False
+    mask_path: tuple[str, ...] = ()  # The keys that lead to the mask, if the observation holds it.
 
     @property
     def mask_size(self) -> int:
@@ -121,7 +185,7 @@ class ModelSpec(Interface):
     action_noise_size: int
     code_size: int  # 0 for a model without a belief.
     task: str
-    env_args: dict[str, Any] = {}
+    env_args: Annotated[dict[str, Any], *WITH_TUPLES] = {}
     config: dict[str, Any] = {}
     score: Score | None = None
     most_likely_score: Score | None = None  # Where `score` is that of sampled actions.
@@ -139,7 +203,8 @@ def without_folders(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: without_folders(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
-        return [without_folders(inner) for inner in value]
+        parts = map(without_folders, value)
+        return tuple(parts) if isinstance(value, tuple) else list(parts)
     if not isinstance(value, str):
         return value
     path = PureWindowsPath(value)  # Which knows both kinds of slash.

@@ -94,10 +94,12 @@ def test_the_guide_goes_from_an_environment_file_to_a_served_agent(tmp_path):
 
 def test_the_environment_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    door, belief, inspection = blocks("environments.md", "python")
+    door, recording, belief, inspection = blocks("environments.md", "python")
     Path("door.py").write_text(f"{door}\n{belief}\nDoor.exact_belief = exact_belief\n")
     assert max(execute(inspection)["belief"].probabilities) == 1
-    run = quickly("door.py:Door", "run")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    execute(f"{door}\n{recording}")
+    run = quickly("door.py:Door", "run", data="door-v0")
     assert run.load("best").header.scores.training.mean_return > 0.9
     assert execute(blocks("tasks.md", "python")[0])["envs"].num_envs == 256
 

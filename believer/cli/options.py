@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+import ast
+import contextlib
 import json
 from typing import Annotated, Any
 
@@ -17,7 +19,7 @@ _PYTHON_CONSTANTS = {"True": True, "False": False, "None": None}
 
 
 def parse_pairs(pairs: list[str] | None) -> dict[str, Any]:
-    """Read KEY=VALUE options. A value is JSON where it parses as such, and otherwise text."""
+    """Read KEY=VALUE options. A value is JSON or a Python literal where it is one, else text."""
     values = {}
     for pair in pairs or []:
         key, equals, text = (part.strip() for part in pair.partition("="))
@@ -33,4 +35,8 @@ def _parse_value(text: str) -> Any:
             return parse(text)
         except ValueError:
             continue
+    if text.startswith(("(", "[", "{")):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError):
+            json.dumps(literal := ast.literal_eval(text))  # A run has to be able to record it.
+            return literal
     return _PYTHON_CONSTANTS.get(text, text)

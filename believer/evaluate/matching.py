@@ -39,7 +39,7 @@ def choose_task(
 
 
 def _only_numbers(value: Any) -> bool:
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return all(map(_only_numbers, value))
     return value is None or isinstance(value, int | float)
 
@@ -70,7 +70,7 @@ def match(spec: ModelSpec, task: Interface) -> list[int]:
         for field in task.observation
         if field.path not in taken and not _was_privileged(spec, field)
     ]
-    if spec.masked != task.masked:
+    if spec.masked != task.masked and not task.mask_path:
         problems.append(f"only the {'model' if spec.masked else 'task'} has action masks")
     if problems:
         raise BelieverError(f"the task does not fit the model: {problems[0]}")

@@ -56,7 +56,8 @@ def policy_of(
 
         def policy(frame: Frame, first: np.ndarray) -> np.ndarray:
             observation = nest(fields, [frame.observation[index] for index in positions])
-            return session.act(observation, first=first, mask=frame.mask)
+            mask = frame.mask if session.spec.masked else None
+            return session.act(observation, first=first, mask=mask)
 
         yield policy
 

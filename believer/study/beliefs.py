@@ -13,7 +13,7 @@ from believer.envs import short_name
 from believer.spec import Field
 from believer.study.charts import data_uri
 from believer.train.agent.belief import CodeBelief
-from believer.train.agent.features import image_axis
+from believer.train.agent.readings import image_axis
 from believer.train.data.episodes import Episodes
 from believer.train.diagnose.diagnostics import beliefs_of
 from believer.train.networks.bundle import Networks

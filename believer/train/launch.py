@@ -11,11 +11,13 @@ from typing import Any
 import torch
 
 from believer.envs import open_simulator
+from believer.envs.discovery.layout import TO_GIVE_A_STATE
 from believer.envs.simulator import Simulator
 from believer.errors import BelieverError
 from believer.spec import Field
 from believer.train.agent.actions import make_actions
 from believer.train.agent.features import has_images
+from believer.train.agent.readings import check_asked
 from believer.train.choosing.pace import choose_pace, expected_frames, lanes_for
 from believer.train.config import settings
 from believer.train.config.schema import Config
@@ -78,11 +80,12 @@ def train(
         stop.deadline = started + 60 * (resolved.minutes or math.inf)
         with stop.saving():
             with stop.waiting():
-                simulator = _open(task, run)
+                simulator = _open(task, run, may_fall_back=not resume and _no_method(chosen))
             stack.callback(stop.waiting()(simulator.close))
             stack.enter_context(torch_settings(resolved, simulator.interface))
             monitor = stack.enter_context(Monitor(quiet))
             monitor.introduce(simulator)
+            monitor.say(_fall_back(run, simulator))
             monitor.say(run.adopt(choose_pace(resolved, simulator, run.automatic)))
             # Whatever can be refused is refused before there is a folder to clean up.
             head_start = _head_start(run.config, simulator, monitor, resume and run.has("last"))
@@ -95,7 +98,7 @@ def train(
     return run
 
 
-def _open(task: str | Callable[..., Any], run: Run) -> Simulator:
+def _open(task: str | Callable[..., Any], run: Run, may_fall_back: bool) -> Simulator:
     config = run.config
 
     def lanes(seconds_per_frame: float, action: Field | None) -> int:
@@ -106,8 +109,24 @@ def _open(task: str | Callable[..., Any], run: Run) -> Simulator:
         lanes if "lanes" in run.automatic else config.lanes,
         env_args=config.env_args,
         state=config.state,
-        privileged=METHODS[config.method].needs_state,
+        privileged=None if may_fall_back else METHODS[config.method].needs_state,
         workers=config.workers,
+    )
+
+
+def _no_method(chosen: Mapping[str, Any]) -> bool:
+    return not (chosen.get("method") or chosen.get("init"))
+
+
+def _fall_back(run: Run, simulator: Simulator) -> str:
+    """With no state, take the best method that needs none, and give the line that says so."""
+    if simulator.state or not METHODS[run.config.method].needs_state:
+        return ""
+    run.config = settings.changed(run.config, {"method": "recurrent"})
+    run.chosen["method"] = "There is no privileged state"
+    return (
+        "There is no privileged state, so the method is `recurrent`, which needs none. "
+        f"A state trains `believer`. {TO_GIVE_A_STATE}."
     )
 
 
@@ -117,6 +136,7 @@ def _head_start(config: Config, simulator: Simulator, monitor: Monitor, resumed:
     if config.frames and config.frames < (least := 4 * simulator.lanes):
         raise BelieverError(f"{simulator.lanes} lanes need a budget of at least {least} frames")
     objectives = METHODS[config.method].objectives
+    check_asked(config.read, observation=simulator.interface.observation, state=simulator.state)
     _refuse_images(config, objectives, simulator)
     head_start = HeadStart()
     if config.init and not resumed:
@@ -135,9 +155,10 @@ def _head_start(config: Config, simulator: Simulator, monitor: Monitor, resumed:
 
 def _refuse_images(config: Config, objectives: Collection[str], simulator: Simulator) -> None:
     """Two baselines rebuild their inputs, and have no decoder for an image."""
-    if "prediction" in objectives and has_images(simulator.interface.observation):
+    if "prediction" in objectives and has_images(simulator.interface.observation, config.read):
         raise BelieverError(f"{config.method} cannot rebuild images; choose another method")
-    if "code" in objectives and not config.representation.learn and has_images(simulator.state):
+    pictured = has_images(simulator.state, config.read, "state")
+    if "code" in objectives and not config.representation.learn and pictured:
         raise BelieverError("a state with an image needs representation.learn = true")
 
 

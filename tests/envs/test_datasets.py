@@ -18,13 +18,15 @@ from believer.envs.datasets import read_episodes  # noqa: E402
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-def over_time(values):
-    """Nested values as Minari's collector stores them, which itself would need JAX."""
-    if isinstance(values[0], dict):
-        return {key: over_time([value[key] for value in values]) for key in values[0]}
-    if isinstance(values[0], tuple):
-        return tuple(over_time(list(part)) for part in zip(*values, strict=True))
-    return values
+class Copying(gymnasium.Wrapper):
+    """The collector keeps the very arrays that it is given."""
+
+    def reset(self, **options):
+        return copy.deepcopy(self.env.reset(**options))
+
+    def step(self, action):
+        observation, reward, terminated, truncated, info = copy.deepcopy(self.env.step(action))
+        return observation, reward, terminated, truncated, {"state": info.get("state", 0)}
 
 
 @pytest.fixture
@@ -33,30 +35,17 @@ def log(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
 
     def record(env, record_infos=True):
-        episodes, buffers = [], []
+        episodes, collector = [], minari.DataCollector(Copying(env), record_infos=record_infos)
         env.action_space.seed(0)
         for seed in range(3):
-            observation, info = copy.deepcopy(env.reset(seed=seed))
+            collector.reset(seed=seed)
             steps = []
             while not (steps and any(steps[-1][3:5])):
                 action = env.action_space.sample()
-                steps.append((action, *copy.deepcopy(env.step(action))))
+                steps.append((action, *collector.step(action)))
             episodes.append(steps)
-            actions, observations, rewards, terminations, truncations, infos = map(
-                list, zip(*steps, strict=True)
-            )
-            buffers.append(
-                minari.data_collector.EpisodeBuffer(
-                    observations=over_time([observation, *observations]),
-                    actions=actions,
-                    rewards=rewards,
-                    terminations=terminations,
-                    truncations=truncations,
-                    infos=over_time([info, *infos]) if record_infos else None,
-                )
-            )
-        layout = {"observation_space": env.observation_space, "action_space": env.action_space}
-        minari.create_dataset_from_buffers("logged-v0", buffers, env.spec, **layout)
+        collector.create_dataset("logged-v0")
+        collector.close()
         return episodes
 
     return record

@@ -178,3 +178,55 @@ def test_a_mask_may_be_flat_or_in_parts(mask):
 def test_a_bad_mask_is_refused(mask, message):
     with pytest.raises(BelieverError, match=message):
         open_simulator(masked(mask), 1)
+
+
+@pytest.mark.parametrize("vector", [False, True])
+def test_a_mask_in_the_observation_is_obeyed(vector):
+    class Env(Sampler):
+        def show(self):
+            return {"action_mask": np.float32([0, 1, 0]), "seen": BOX.sample()}, {"state": 0}
+
+    def make():
+        space = spaces.Dict(action_mask=spaces.Box(0, 1, (3,)), seen=BOX)
+        return Env(space, spaces.Discrete(3))
+
+    def batch():
+        return gymnasium.vector.VectorWrapper(gymnasium.vector.SyncVectorEnv([make] * 2))
+
+    with open_simulator(batch if vector else make, 2) as simulator:
+        assert simulator.interface.mask_path == ("action_mask",)
+        assert all(actions.tolist() == [1, 1] for actions, _ in rollout(simulator, 5)[1])
+
+
+def test_a_state_key_that_comes_and_goes_is_named():
+    class Env(Sampler):
+        def show(self):
+            inner = {"always": 1} | ({"goal": 2} if self.np_random.random() < 0.5 else {})
+            return BOX.sample(), {"state": {"inner": inner}}
+
+    with pytest.raises(BelieverError, match="state.inner.goal comes and goes"):
+        open_simulator(lambda: Env(BOX), 1)
+
+
+def test_a_space_too_narrow_for_its_values_is_widened():
+    class Env(Sampler):
+        def show(self):
+            now = 1.7e9 + self.np_random.random(2)
+            return {"now": now, "plain": now - 1.7e9}, {"state": now}
+
+    clock = spaces.Box(0, np.inf, (2,), np.float32)
+    with open_simulator(lambda: Env(spaces.Dict(now=clock, plain=BOX), None, clock), 1) as opened:
+        frame = opened.reset(0)
+    assert [array.dtype for array in frame.arrays()] == ["float64", "float32", "float64"]
+    assert frame.observation[0] - 1.7e9 == pytest.approx(frame.observation[1], abs=1e-6)
+
+
+def test_an_action_has_the_type_of_a_sample():
+    class Env(Sampler):
+        def step(self, action):
+            assert type(action) is type(self.action_space.sample())
+            return super().step(action)
+
+    for space in (spaces.Discrete(2), spaces.Box(0, 1, ()), spaces.MultiBinary(2)):
+        with open_simulator(lambda space=space: Env(BOX, space, BOX), 2) as simulator:
+            assert len(rollout(simulator, 2)[1]) == 2

@@ -42,6 +42,38 @@ def test_a_file_with_a_neighbour_and_arguments(tmp_path):
         open_simulator(f"{tmp_path}/random.py:make", 1, env_args={"size": 3})
 
 
+SCRIPT = """
+import argparse, statistics
+from tests.envs.toys import Counter
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--size", default=3)
+options = parser.parse_args()
+
+def make():
+    import neighbour
+    env = Counter()
+    env.found = statistics.OWNER, neighbour.OWNER, options.size
+    return env
+"""
+
+
+def test_a_file_imports_as_a_script_would(tmp_path, monkeypatch):
+    import statistics
+
+    monkeypatch.setattr(sys, "argv", ["believer", "train", "--out", "run"])
+    for owner in ("one", "two"):
+        (folder := tmp_path / owner).mkdir()
+        (folder / "env.py").write_text(SCRIPT)
+        for name in ("statistics", "neighbour"):
+            (folder / f"{name}.py").write_text(f"OWNER = {owner!r}")
+        with open_simulator(f"{folder}/env.py:make", 2) as simulator:
+            assert simulator._envs[1].found == (owner, owner, 3)
+    assert (sys.modules["statistics"], sys.argv[1]) == (statistics, "train")
+    assert sys.path[0] != str(folder)
+    del sys.modules["neighbour"]
+
+
 def test_a_module_in_the_working_folder_registers_an_id(tmp_path, monkeypatch):
     (tmp_path / "registering.py").write_text(
         "import gymnasium\n"
@@ -78,6 +110,7 @@ shared = Counter()
         ("no_such_module:Env-v0", "No module named 'no_such_module'"),
         ("absent.py:make", "no such file"),
         ("env.py", "env.py:make"),
+        (shared, "pass a function that makes one, as in `lambda: Counter"),
         (lambda: 3, "must return a gymnasium.Env"),
         (lambda: shared, "a new environment each time"),
     ],

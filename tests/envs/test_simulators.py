@@ -115,6 +115,8 @@ FAULTS = [
     (lambda result: result[4].pop("state"), r'info\["state"\]\) is missing'),
     (lambda result: result[4].pop("action_mask"), "mask is missing"),
     (lambda result: result[4]["action_mask"].fill(0), "allows no action"),
+    (lambda result: result[4]["state"].update(late=1), "state.late comes and goes"),
+    (lambda result: result[4]["state"].pop("secret"), "state.secret .* is missing"),
 ]
 
 
@@ -127,7 +129,7 @@ def test_a_fault_stops_the_run_with_its_cause(fault, message, workers):
             rollout(opened, 1)
 
 
-@pytest.mark.parametrize(("fault", "message"), [FAULTS[i] for i in (0, 2, 5, 8, 9, 10)])
+@pytest.mark.parametrize(("fault", "message"), [FAULTS[i] for i in (0, 2, 5, 8, 9, 10, 11, 12)])
 def test_a_fault_in_one_lane_of_a_vector_environment(fault, message):
     def make():
         makers = [lambda: OwnArray(masked=True), lambda: Breaks(OwnArray(masked=True), fault)]

@@ -16,6 +16,9 @@ class Encoder:
         self.spec = spec
         self.formats = Formats(spec)
         self._fields = list(zip(spec.observation, self.formats.observation, strict=True))
+        self._mask_field = spec.mask_path and spec.action.model_copy(
+            update={"path": spec.mask_path}
+        )
 
     def encode(
         self,
@@ -43,6 +46,8 @@ class Encoder:
             step.first = flags
         if executed is not None:
             step.executed = formats.action.encode(executed, leading)
+        if mask is None and self._mask_field:
+            mask = _pick(self._mask_field, observation, bool(leading))
         if mask is not None or formats.mask:
             step.mask = self._encode_mask(mask, leading)
         return step

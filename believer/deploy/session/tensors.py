@@ -9,7 +9,7 @@ import numpy as np
 
 from believer.deploy.errors import InvalidRequest
 from believer.deploy.session.step import BELIEF
-from believer.spec import Field, ModelSpec
+from believer.spec import Field, ModelSpec, as_array
 from believer.v1 import agent_pb2 as pb
 
 if sys.byteorder != "little":
@@ -46,7 +46,7 @@ class Format:
     def cast(self, value: Any) -> np.ndarray:
         """`value` in this type. Floats may round, but an integer never wraps or truncates."""
         try:
-            array = np.asarray(value)
+            array = as_array(value)
         except (ValueError, TypeError, RuntimeError) as error:
             raise InvalidRequest(f"{self.name} is not an array: {error}") from None
         if array.dtype == self.dtype:

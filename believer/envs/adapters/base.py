@@ -6,8 +6,9 @@ import numpy as np
 
 from believer.envs.beliefs import DiscreteBelief, ExactBelief, GaussianBelief
 from believer.envs.discovery.layout import Layout
-from believer.envs.discovery.values import Column, Masks
+from believer.envs.discovery.values import Column, Masks, comes_and_goes
 from believer.envs.simulator import Frame, Simulator, SimulatorError
+from believer.spec import as_array
 
 
 def lane_seeds(seed: int, lanes: int) -> list[int]:
@@ -47,11 +48,22 @@ class Adapter(Simulator):
         where = f" (read from {source})" if column in self._columns[self._seen :] else ""
         return SimulatorError(f"the environment's {column.name}{where} is missing from a step")
 
+    def _check_keys(self, state: Any) -> None:
+        """A key that turns up late would otherwise go unread. One that goes is found missing."""
+        for path, keys in self._layout.state_keys.items():
+            part = state
+            for key in path:
+                part = part[key]
+            if isinstance(part, dict) and len(part) > len(keys):
+                # Beside each key of an info, Gymnasium puts `_key` to say which lanes have it.
+                for key in part.keys() - keys - {f"_{key}" for key in part}:
+                    raise comes_and_goes((*path, key))
+
     def _rewards(self, values: Any) -> np.ndarray:
         try:
             rewards = np.array(values, np.float64).reshape(self.lanes)
-        except (ValueError, TypeError):
-            rewards = np.array([np.asarray(value, np.float64).item() for value in values])
+        except (ValueError, TypeError, RuntimeError):
+            rewards = np.array([as_array(value).item() for value in values], np.float64)
         if not np.isfinite(rewards).all():
             raise SimulatorError("the environment's reward is NaN or infinite")
         return rewards

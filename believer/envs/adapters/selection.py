@@ -34,15 +34,16 @@ def open_simulator(
     *,
     env_args: dict[str, Any] | None = None,
     state: str | None = None,
-    privileged: bool = True,
+    privileged: bool | None = True,
     workers: int | None = None,
 ) -> Simulator:
     """Open `lanes` copies of a task. A vector environment may fix another number: see `.lanes`.
 
     `state` is a --state source, or None to look for one. With `privileged` off no state is needed
-    or returned, but an observation key that `state` names is still withheld. `workers` is how
-    many processes step ordinary environments: 0 steps them in this one, and None decides from the
-    cost of a step. The episodes do not depend on it.
+    or returned, but an observation key that `state` names is still withheld. With None, the
+    state is returned if there is one. `workers` is how many processes step ordinary environments:
+    0 steps them in this one, and None decides from the cost of a step. The episodes do not depend
+    on it.
     """
     rule, lanes = (lanes, lanes(0, None)) if callable(lanes) else (None, lanes)
     if lanes < 1 or (workers or 0) < 0:
@@ -50,6 +51,7 @@ def open_simulator(
     env_args = env_args or {}
     if name := short_name(task):
         _check_builtin_source(name, state, privileged)
+        privileged = state != "none" if privileged is None else privileged
         return TaskSimulator(TASKS[name](lanes, **env_args), privileged)
 
     make = functools.partial(make_environment, task, env_args, lanes=lanes)
@@ -74,13 +76,13 @@ def open_simulator(
     return simulator
 
 
-def _check_builtin_source(name: str, state: str | None, privileged: bool) -> None:
+def _check_builtin_source(name: str, state: str | None, privileged: bool | None) -> None:
     allowed = [Source("info", "state")] + [Source("none")] * (not privileged)
     if state is not None and Source.parse(state) not in allowed:
         raise BelieverError(f'{name} keeps its state in info["state"]; leave out --state {state}')
 
 
-def _open_vector(env: VectorEnv, state: str | None, privileged: bool) -> Simulator:
+def _open_vector(env: VectorEnv, state: str | None, privileged: bool | None) -> Simulator:
     if type(env) is SyncVectorEnv:
         # It is only a loop, and stepping its members ourselves wastes no steps on resets.
         return EnvLanes(env.envs, find_layout(env.envs[0], state, privileged))

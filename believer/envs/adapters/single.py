@@ -12,6 +12,13 @@ from believer.envs.discovery.layout import Layout, as_given
 from believer.envs.discovery.sources import attribute
 from believer.envs.discovery.values import flatten_mask
 from believer.envs.simulator import Frame, Simulator, StepResult, blaming_environment
+from believer.spec import as_array
+
+_UNCHANGING = (float, int, np.float64, np.float32)
+
+
+def _own(value: Any) -> np.ndarray:
+    return value.copy() if type(value) is np.ndarray else as_array(value).copy()
 
 
 class EnvLanes(Adapter):
@@ -64,7 +71,7 @@ class EnvLanes(Adapter):
                 self._envs, given, cuts, self._readers, strict=True
             ):
                 observation, reward, terminated, truncated, info = env.step(action)
-                rewards.append(reward.copy() if type(reward) is np.ndarray else reward)
+                rewards.append(reward if type(reward) in _UNCHANGING else _own(reward))
                 if terminated or truncated or is_cut:
                     lane = len(rewards) - 1
                     if terminated:
@@ -115,7 +122,9 @@ class EnvLanes(Adapter):
                 value = None
             if value is None:
                 raise self._missing(column)
-            values.append(value if type(value) is int else np.array(value))
+            values.append(value if type(value) is int else _own(value))
+        if self._layout.state_keys:
+            self._check_keys(state)
 
     def _by_column(self, values: list[np.ndarray]) -> list[list[np.ndarray]]:
         count = len(self._columns)

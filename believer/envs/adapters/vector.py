@@ -20,6 +20,7 @@ from believer.envs.discovery.sources import (
 from believer.envs.discovery.spaces import Path
 from believer.envs.discovery.values import flatten_mask
 from believer.envs.simulator import Frame, SimulatorError, StepResult, blaming_environment
+from believer.spec import as_array
 
 
 class VectorLanes(Adapter):
@@ -58,8 +59,8 @@ class VectorLanes(Adapter):
             own = np.array(actions, self.interface.action.dtype)
             observation, reward, terminated, truncated, info = self._env.step(own)
             counted = ~self._ended
-            terminated = np.asarray(terminated, bool) & counted
-            truncated = np.asarray(truncated, bool) & counted & ~terminated
+            terminated = as_array(terminated).astype(bool) & counted
+            truncated = as_array(truncated).astype(bool) & counted & ~terminated
             reward = self._rewards(reward) * counted
             first = ended = terminated | truncated
             same_step = self._mode == AutoresetMode.SAME_STEP
@@ -134,6 +135,8 @@ class VectorLanes(Adapter):
             if values is None:
                 raise self._missing(column)
             columns.append(values)
+        if state is not None and not is_per_lane(state):
+            self._check_keys(state)
         return self._frame(
             columns, self._gather_masks(observation, info, lanes) if acting else None
         )
@@ -166,12 +169,14 @@ def _gather(value: Any, path: Path, lanes: np.ndarray) -> Any:
             picked = [None if one is None else one[key] for one in picked]
         return None if any(one is None for one in picked) else picked
     if path:
+        if isinstance(value, Mapping) and not _covers(value, Source("info", str(path[0])), lanes):
+            return None
         part = value.get(path[0]) if isinstance(value, Mapping) else value[path[0]]
         return _gather(part, path[1:], lanes)
-    array = np.stack(value, axis=1) if isinstance(value, tuple) else np.asarray(value)
+    array = np.moveaxis(as_array(value), 0, 1) if isinstance(value, tuple) else as_array(value)
     return by_lane(array, len(lanes))[lanes]
 
 
 def _success(info: Any, ended: np.ndarray) -> np.ndarray | None:
     success = from_info(info, "is_success") if ended.any() else None
-    return None if success is None else np.asarray(success).astype(bool) & ended
+    return None if success is None else as_array(success).astype(bool) & ended

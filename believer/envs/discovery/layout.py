@@ -1,6 +1,5 @@
 """What an environment shows and hides, found by looking at it and playing a few steps."""
 
-import copy
 import re
 import time
 from collections.abc import Iterator
@@ -15,12 +14,23 @@ from believer.envs.discovery.full_grid import FullGrid, is_minigrid, is_mission
 from believer.envs.discovery.naming import AnyEnv
 from believer.envs.discovery.sources import Reader, Source, attribute, constant, lane_of
 from believer.envs.discovery.spaces import Path, action_field, fields_of, label, parts_of
-from believer.envs.discovery.values import Column, Masks, flatten_mask, infer_space
+from believer.envs.discovery.values import (
+    Column,
+    Masks,
+    copy_of,
+    flatten_mask,
+    infer_space,
+    widened,
+)
 from believer.envs.simulator import SimulatorError
 from believer.errors import BelieverError
-from believer.spec import Field, Interface
+from believer.spec import Field, Interface, as_array
 
 NOWHERE = Source("none")
+TO_GIVE_A_STATE = (
+    'Return it in info["state"] from reset and step, or define get_state(), or name its place with '
+    "--state info:KEY, obs:KEY or attr:NAME"
+)
 _STATE_PLACES = (
     Source("info", "state"),
     Source("attr", "get_state"),
@@ -31,6 +41,7 @@ _MASK_PLACES = (Source("attr", "action_masks"), Source("info", "action_mask"))
 _PRIVILEGED_KEY = re.compile(
     r"((true|full|hidden|global)_)?states?|(.*_)?(critic|privileged|priv)(_.*)?", re.IGNORECASE
 )
+_MASK_KEYS = ("action_mask", "action_masks")
 _TRIAL_STEPS = 24
 
 
@@ -39,6 +50,7 @@ class Layout:
     interface: Interface
     state: tuple[Field, ...]
     state_source: Source
+    state_keys: dict[Path, frozenset]  # Of each dict in a state whose layout came from the data.
     mask_source: Source
     notes: list[str]
     time_limit: int | None
@@ -47,8 +59,11 @@ class Layout:
     step_cpu_seconds: float  # and on this process's processor.
 
 
-def find_layout(env: AnyEnv, state: str | None, privileged: bool) -> Layout:
-    """Examine an environment, which is reset and stepped on the way."""
+def find_layout(env: AnyEnv, state: str | None, privileged: bool | None) -> Layout:
+    """Examine an environment, which is reset and stepped on the way.
+
+    Where `privileged` is None, the state is read if there is one.
+    """
     named = None if state is None else Source.parse(state)
     vector = isinstance(env, VectorEnv)
     prefix = "single_" if vector else ""
@@ -62,26 +77,36 @@ def find_layout(env: AnyEnv, state: str | None, privileged: bool) -> Layout:
     if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)):
         raise SimulatorError("the environment's reset must return (observation, info)")
     mask_source = _first_present(env, start, _MASK_PLACES)
+    mask_path = _mask_key(observation_space, action, notes) if mask_source == NOWHERE else ()
+    if mask_path:
+        mask_source = Source("shown", _dotted(mask_path))
     if mask_source != NOWHERE:
         if action.kind == "box":
             raise BelieverError(f"{mask_source} is an action mask, but the action is a Box")
         notes.append(f"Actions are masked by {mask_source}.")
-    source = _find_state(env, start, named) if privileged else NOWHERE
+    source = NOWHERE if privileged is False else _find_state(env, start, named, bool(privileged))
 
-    samples, seconds = _trial(env, start, action, source.reader(env), mask_source.reader(env))
+    readers = source.reader(env), mask_source.reader(env)
+    shown, samples, seconds = _trial(env, start, action, *readers)
+    observation = _fitted(observation, shown, "observation", notes)
     fields: tuple[Field, ...] = ()
-    if privileged:
+    keys: dict[Path, frozenset] = {}
+    if source != NOWHERE:
         notes.insert(0, f"The state comes from {source}.")
         if source.kind == "obs":
             parts = dict(_walk(observation_space))
             fields = tuple(f for p in withheld for f in fields_of(parts[p], "state", path=p))
         else:
-            fields = _state_fields(env, source, samples, notes)
+            fields, keys = _state_fields(env, source, samples, notes)
         if not fields:
             raise BelieverError(f"the state in {source} is empty")
-    interface = Interface(observation=observation, action=action, masked=mask_source != NOWHERE)
+        fields = _fitted(fields, samples, "state", notes)
+    if not any(field.path[: len(mask_path)] == mask_path for field in observation):
+        mask_path = ()  # It is withheld, so a deployed observation may lack it.
+    masked = mask_source != NOWHERE
+    interface = Interface(observation=observation, action=action, masked=masked, mask_path=mask_path)
     limits = (_time_limit(env), _reward_threshold(env))
-    return Layout(interface, fields, source, mask_source, notes, *limits, *seconds)
+    return Layout(interface, fields, source, keys, mask_source, notes, *limits, *seconds)
 
 
 def random_actions(
@@ -91,7 +116,7 @@ def random_actions(
     low, high = action.bounds()
     shape = (lanes, *action.shape)
     if action.kind == "box":
-        bounded = np.isfinite(low) & np.isfinite(high)
+        bounded = action.bounded()
         uniform = rng.uniform(np.where(bounded, low, 0), np.where(bounded, high, 0), shape)
         values = np.where(bounded, uniform, rng.standard_normal(shape).clip(low, high))
         return (values if np.dtype(action.dtype).kind == "f" else values.round()).astype(
@@ -104,11 +129,9 @@ def random_actions(
 
 
 def as_given(actions: np.ndarray, action: Field) -> Any:
-    """Each lane's action as a single environment takes it, and may keep or change."""
-    if action.kind == "discrete":
-        return actions.tolist()  # Environments compare Python's integers far faster than numpy's.
+    """Each lane's action as `action_space.sample()` gives it. It may be kept or changed."""
     own = np.array(actions, action.dtype)
-    return own if action.shape else [np.array(value) for value in own]
+    return own if action.shape or action.kind == "discrete" else [np.array(value) for value in own]
 
 
 def _check_wrappers(env: AnyEnv) -> list[str]:
@@ -167,6 +190,30 @@ def _visible_fields(
     return fields
 
 
+def _mask_key(space: spaces.Space, action: Field, notes: list[str]) -> Path:
+    """Where the observation holds a mask, as RLlib's and PettingZoo's environments' do."""
+    for path, part in _walk(space):
+        if path[-1] in _MASK_KEYS and all(isinstance(key, str) for key in path):
+            shapes = [field.shape for field in fields_of(part, "observation")]
+            entries = sum(shape[0] if len(shape) == 1 else np.nan for shape in shapes)
+            if action.kind != "box" and entries == sum(action.choices()):
+                return path
+            notes.append(f"{label('observation', path)} does not fit the action, so masks nothing.")
+    return ()
+
+
+def _fitted(
+    fields: tuple[Field, ...], samples: list[Any], role: str, notes: list[str]
+) -> tuple[Field, ...]:
+    fitted = tuple(widened(field, samples) for field in fields)
+    notes += [
+        f"{label(role, field.path)} is read as float64, since its space's {field.dtype} blurs it."
+        for field, wide in zip(fields, fitted, strict=True)
+        if wide != field
+    ]
+    return fitted
+
+
 def _first_present(env: AnyEnv, start: tuple, places: tuple[Source, ...]) -> Source:
     for place in places:
         read = place.reader(env)
@@ -175,23 +222,21 @@ def _first_present(env: AnyEnv, start: tuple, places: tuple[Source, ...]) -> Sou
     return NOWHERE
 
 
-def _find_state(env: AnyEnv, start: tuple, named: Source | None) -> Source:
+def _find_state(env: AnyEnv, start: tuple, named: Source | None, needed: bool) -> Source:
     source = _first_present(env, start, _STATE_PLACES if named is None else (named,))
-    if source != NOWHERE:
+    if source != NOWHERE or (not needed and named in (None, NOWHERE)):
         return source
     keys = ", ".join(str(key) for key in start[1] if not str(key).startswith("_")) or "nothing"
     where = "" if named in (None, NOWHERE) else f" in {named}"
     raise BelieverError(
-        f"found no privileged state{where} (the info of reset holds {keys}). Return it in "
-        'info["state"] from reset and step, or define get_state(), or name its place with '
-        "--state info:KEY, obs:KEY or attr:NAME"
+        f"found no privileged state{where} (the info of reset holds {keys}). {TO_GIVE_A_STATE}"
     )
 
 
 def _trial(
     env: Any, start: tuple, action: Field, read_state: Reader | None, read_mask: Reader | None
-) -> tuple[list[Any], list[float]]:
-    """Play at random. Give the states met, and a step's median time by the clock and the CPU."""
+) -> tuple[list[Any], list[Any], list[float]]:
+    """Play at random. Give the observations and states met, and a step's median times."""
     vector = isinstance(env, VectorEnv)
     lanes = env.num_envs if vector else 1
 
@@ -200,10 +245,11 @@ def _trial(
 
     rng = np.random.default_rng(0)
     observation, info = start
-    samples, times, mask = [], [], None
+    shown, samples, times, mask = [], [], [], None
     for _ in range(_TRIAL_STEPS):
+        shown.append(copy_of(one(observation, 0)))
         if read_state is not None:
-            samples.append(copy.deepcopy(one(read_state(observation, info), 0)))
+            samples.append(copy_of(one(read_state(observation, info), 0)))
         if read_mask is not None:
             masks = read_mask(observation, info)
             mask = Masks(action).conform([flatten_mask(one(masks, i)) for i in range(lanes)])
@@ -217,26 +263,29 @@ def _trial(
                 "(observation, reward, terminated, truncated, info)"
             )
         observation, _, terminated, truncated, info = result
-        if np.any(terminated) or np.any(truncated):
+        if as_array(terminated).any() or as_array(truncated).any():
             observation, info = env.reset()
-    return samples, np.median(times, axis=0).tolist()
+    return shown, samples, np.median(times, axis=0).tolist()
 
 
 def _state_fields(
     env: AnyEnv, source: Source, samples: list[Any], notes: list[str]
-) -> tuple[Field, ...]:
+) -> tuple[tuple[Field, ...], dict[Path, frozenset]]:
     if any(sample is None for sample in samples):
         raise SimulatorError(f"{source} is there after reset, but missing after a step")
     if source.kind == "grid":
-        return fields_of(FullGrid(env).space(), "state")
+        return fields_of(FullGrid(env).space(), "state"), {}
     declared = (constant(env, name) for name in ("single_state_space", "state_space"))
     space = next((space for space in declared if isinstance(space, spaces.Space)), None)
     if space is not None:
         fields = fields_of(space, "state")
         if all(_describes(field, samples) for field in fields):
-            return fields
+            return fields, {}
         notes.append("The state does not fit `state_space`, so its layout is taken from the data.")
-    return fields_of(infer_space(samples), "state")
+    space = infer_space(samples)
+    parts = [((), space), *_walk(space)]
+    keys = {path: frozenset(part.keys()) for path, part in parts if isinstance(part, spaces.Dict)}
+    return fields_of(space, "state"), keys
 
 
 def _describes(field: Field, samples: list[Any]) -> bool:

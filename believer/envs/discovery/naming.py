@@ -1,12 +1,9 @@
 """What each form of TASK means: how to make one environment from it."""
 
+import contextlib
 import difflib
-import functools
-import hashlib
 import importlib
-import importlib.util
 import inspect
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -15,6 +12,7 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
+from believer.envs.discovery.scripts import Script, arguments, search_also
 from believer.envs.simulator import blaming_environment
 from believer.envs.tasks import TASKS, gymnasium_id, short_name
 from believer.errors import BelieverError
@@ -27,11 +25,17 @@ def make_environment(
     task: TaskName, env_args: dict[str, Any], *, lanes: int | None = None, render: bool = False
 ) -> AnyEnv:
     """Make the task's environment. Given `lanes`, a vector environment is preferred."""
+    if not (isinstance(task, str) or callable(task)):
+        kind = type(task).__name__
+        raise BelieverError(
+            f"the task is a {kind} object, but each lane needs an environment of its own: "
+            f"pass a function that makes one, as in `lambda: {kind}()`, or a task's name"
+        )
     source = _resolve(task) if isinstance(task, str) else task
     offered: dict[str, Any] = {"num_envs": lanes or 1}
     if render:
         offered["render_mode"] = "rgb_array"
-    with blaming_environment("being made"):
+    with blaming_environment("being made"), _surroundings(task):
         if callable(source):
             accepted = inspect.signature(source).parameters
             env = source(**{k: v for k, v in offered.items() if k in accepted} | env_args)
@@ -111,8 +115,8 @@ def _unknown(name: str, known: list[str], advice: str) -> BelieverError:
 
 
 def _import_module(name: str) -> ModuleType:
-    _search_also(Path.cwd())  # As `python -m` does, and an installed command does not.
-    with blaming_environment(f"importing {name}"):
+    search_also(Path.cwd())  # As `python -m` does, and an installed command does not.
+    with blaming_environment(f"importing {name}"), arguments(name):
         return importlib.import_module(name)
 
 
@@ -120,22 +124,9 @@ def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise BelieverError(f"no such file: {path}")
     with blaming_environment(f"importing {path}"):
-        return _run_file(path.resolve(), path.stat().st_mtime_ns)
+        return Script.at(path).module
 
 
-@functools.cache
-def _run_file(path: Path, _version: int) -> ModuleType:
-    # A name of its own, so that a file called `random.py` or `env.py` shadows nothing.
-    name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None
-    assert spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    _search_also(path.parent)
-    spec.loader.exec_module(module)
-    return module
-
-
-def _search_also(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
+def _surroundings(task: TaskName) -> contextlib.AbstractContextManager:
+    place = task.rpartition(":")[0] if isinstance(task, str) else ""
+    return Script.at(Path(place)).running() if place.endswith(".py") else contextlib.nullcontext()

@@ -19,7 +19,7 @@ Reader = Callable[[Any, Mapping[str, Any]], Any]
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    kind: Literal["info", "obs", "attr", "grid", "none"]
+    kind: Literal["info", "obs", "shown", "attr", "grid", "none"]
     key: str = ""
 
     @classmethod
@@ -39,6 +39,8 @@ class Source:
             return lambda _, info: from_info(info, key)
         if self.kind == "obs":
             return lambda observation, _: observation
+        if self.kind == "shown":  # A key of the observation that the agent sees too.
+            return lambda observation, _: from_info(observation, key)
         if self.kind == "none":
             return None
         get = FullGrid.of(env) if self.kind == "grid" else attribute(env, key)
@@ -48,6 +50,7 @@ class Source:
         return {
             "info": f'info["{self.key}"]',
             "obs": f"the observation's {self.key!r}, which the agent never sees",
+            "shown": f"the observation's {self.key!r}",
             "attr": f"the environment's `{self.key}`",
             "grid": "MiniGrid's full grid",
             "none": "nowhere",

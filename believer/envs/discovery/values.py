@@ -1,5 +1,6 @@
 """Checking what an environment returns against its fields, and finding a space that fits it."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ from gymnasium import spaces
 
 from believer.envs.discovery.spaces import Path, label
 from believer.envs.simulator import SimulatorError
-from believer.spec import Field
+from believer.spec import Field, as_array
 
 _NUMERIC = "biuf"
 
@@ -94,23 +95,24 @@ def flatten_mask(mask: Any) -> np.ndarray:
         raise SimulatorError("the environment's action mask is missing from a step")
     if isinstance(mask, tuple | list) and len(mask) and np.ndim(mask[0]):
         return np.concatenate([flatten_mask(part) for part in mask])
-    return np.array(mask).ravel()
+    return as_array(mask).flatten()
 
 
 def infer_space(samples: Sequence[Any], path: Path = ()) -> spaces.Space:
     """The loosest space with the structure, shapes and types of some states."""
     if all(isinstance(sample, Mapping) for sample in samples):
-        if all(sample.keys() == samples[0].keys() for sample in samples):
-            return spaces.Dict(
-                [(key, infer_space([s[key] for s in samples], (*path, key))) for key in samples[0]]
-            )
-    elif (array := _numeric(samples)) is not None:
+        for key in (key for sample in samples for key in sample.keys() ^ samples[0].keys()):
+            raise comes_and_goes((*path, key))
+        return spaces.Dict(
+            [(key, infer_space([s[key] for s in samples], (*path, key))) for key in samples[0]]
+        )
+    if (array := _numeric(samples)) is not None:
         dtype: Any = array.dtype
         low, high = (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
         if dtype.kind in "iu":
             low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         return spaces.Box(low, high, array.shape[1:], dtype)
-    elif all(isinstance(s, tuple | list) and len(s) == len(samples[0]) for s in samples):
+    if all(isinstance(s, tuple | list) and len(s) == len(samples[0]) for s in samples):
         parts = zip(*samples, strict=True)
         return spaces.Tuple([infer_space(part, (*path, i)) for i, part in enumerate(parts)])
     raise SimulatorError(
@@ -119,9 +121,52 @@ def infer_space(samples: Sequence[Any], path: Path = ()) -> spaces.Space:
     )
 
 
+def widened(field: Field, samples: Sequence[Any]) -> Field:
+    """The field in float64, if its own type would blur how these values differ."""
+    given = _numeric([pick_or_none(field, sample) for sample in samples])
+    if field.dtype not in ("float16", "float32") or given is None or not np.isfinite(given).all():
+        return field
+    given = given.astype(np.float64)
+    with np.errstate(over="ignore"):
+        errors = np.abs(given.astype(field.dtype) - given).max(0)
+    ranges = np.ptp(given, axis=0)
+    blurred = (errors > 0.01 * ranges) & (ranges > 1e-12 * np.abs(given[0]))
+    return field.model_copy(update={"dtype": "float64"}) if blurred.any() else field
+
+
+def pick_or_none(field: Field, value: Any) -> Any:
+    try:
+        return field.pick(value)
+    except (LookupError, TypeError):
+        return None
+
+
+def copy_of(value: Any) -> Any:
+    """A nested value that the environment can no longer change, with its tensors as arrays."""
+    if isinstance(value, Mapping):
+        return {key: copy_of(part) for key, part in value.items()}
+    if isinstance(value, tuple | list):
+        return tuple(map(copy_of, value))
+    return as_array(value).copy() if hasattr(value, "detach") else copy.deepcopy(value)
+
+
+def comes_and_goes(path: Path) -> SimulatorError:
+    return SimulatorError(
+        f"the environment's {label('state', path)} comes and goes: a state must have the same keys "
+        "after every reset and step"
+    )
+
+
 def _numeric(values: Any) -> np.ndarray | None:
+    """A new array, or None if they are not numbers of one shape."""
     try:
         array = np.array(values)
-    except ValueError:  # Rows of different shapes.
+        if array.dtype.kind in _NUMERIC:
+            return array
+    except (ValueError, TypeError, RuntimeError):
+        pass  # Rows of different shapes, or tensors that numpy cannot read.
+    try:
+        array = as_array(values).copy()
+    except ValueError:
         return None
     return array if array.dtype.kind in _NUMERIC else None

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from believer.spec import Field
+from believer.spec import NO_BOUND, Field
 from believer.train.agent.features import LIMIT
+from believer.train.agent.readings import EXACT_IN_FLOAT32
 from believer.train.data.records import to_tensor
 
 MAX_LOGIT = 6
@@ -147,17 +148,17 @@ class JointCategorical(Categorical):
 class Gaussian(Actions):
     """A diagonal Gaussian in units where the box is [-1, 1]. The environment gets it clipped."""
 
-    def __init__(self, field: Field) -> None:
+    def __init__(self, field: Field, no_bound: float) -> None:
         super().__init__(field)
         self.parameter_size = self.noise_size = self.feature_size = field.size
         low, high = (bound.ravel() for bound in field.bounds())
-        # Bounds near the largest float stand for no bound.
-        bounded = (np.abs(low) < 1e9) & (np.abs(high) < 1e9)
+        bounded = field.bounded(no_bound).ravel()
         near, far = np.where(bounded, low, 0), np.where(bounded, high, 0)
         centre = np.where(bounded, (near + far) / 2, np.clip(0, low + 1, high - 1))
         radius = np.where(bounded & (far > near), (far - near) / 2, 1)
-        # Clipping in float32 would overstep a float64 bound such as 0.1.
-        precision = np.float64 if field.dtype == "float64" else np.float32
+        # float32 would overstep a float64 bound such as 0.1, and skip large integers.
+        wide = np.dtype(field.dtype).kind in "iu" and np.abs([near, far]).max() > EXACT_IN_FLOAT32
+        precision = np.float64 if field.dtype == "float64" or wide else np.float32
         largest = np.finfo(precision).max
         self.centre = _constant(centre.astype(precision))
         self.radius = _constant(radius.astype(precision))
@@ -195,10 +196,12 @@ class Gaussian(Actions):
         return ((flat - self.centre) / self.radius).float().clamp(-LIMIT, LIMIT)
 
 
-def make_actions(field: Field, one_hot: bool = True, joint: int = 0) -> Actions:
+def make_actions(
+    field: Field, one_hot: bool = True, joint: int = 0, no_bound: float = NO_BOUND
+) -> Actions:
     """An action of at most `joint` combinations is one choice."""
     if field.kind == "box":
-        return Gaussian(field)
+        return Gaussian(field, no_bound)
     if field.size > 1 and math.prod(field.choices()) <= joint:
         return JointCategorical(field, one_hot)
     return Categorical(field, one_hot)

@@ -1,23 +1,24 @@
 """Turns the arrays of an observation or state into centred numbers, inside the model.
 
 Quantities become standardised *scalars*, and categories become *indicators*, one for each pair of
-element and value. Which is which is read from the spaces and from random play.
+element and value. readings.py says which is which.
 """
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from believer.spec import Field, Frozen
+from believer.train.agent import readings
+from believer.train.agent.readings import IMAGES, Reading, asked_for, image_axis
 
-MIN_IMAGE_SIDE = 24
-MAX_CATEGORIES = 32  # An integer array that takes more values than this holds quantities.
-MAX_INDICATORS = 2048  # For one field; the commonest are kept.
-SMALL_FIELD = 64  # A small integer array may hold counts or categories, so it is given as both.
 MIN_CATEGORY_STD = 0.25  # Rare categories are amplified, but only so far.
 LIMIT = 10.0  # Standard deviations.
+FAR = 2**12  # Spreads from zero. Further out, float32 keeps too few digits of an element's changes.
+LARGE = 2**16  # Below this, float32 serves for a whole number, and for one that has not changed.
+SQUARABLE = 1e-17, 1e15  # The magnitudes whose variance float32 can hold.
 
 
 class FeatureCounts(Frozen):
@@ -29,21 +30,24 @@ class FeatureCounts(Frozen):
         return self.scalars + self.indicators
 
 
-def image_axis(field: Field) -> int | None:
-    """The first of the two axes that make this field an image, if it is one."""
-    sides = [side >= MIN_IMAGE_SIDE for side in field.shape]
-    axes = [axis for axis in range(len(sides) - 1) if sides[axis] and sides[axis + 1]]
-    if field.kind != "box" or not axes:
-        return None
-    return max(axes, key=lambda axis: field.shape[axis] * field.shape[axis + 1])
+class FeatureLayout(FeatureCounts):
+    readings: tuple[Reading, ...] = ()  # For each field. With none, shapes say which are images.
+    shifted: bool = False  # Some element has an origin or a unit of its own.
 
 
-def has_images(fields: Sequence[Field]) -> bool:
-    return any(image_axis(field) is not None for field in fields)
+def has_images(
+    fields: Sequence[Field], read: Mapping[str, str] | None = None, role: str = "observation"
+) -> bool:
+    """As far as the spaces and the setting `read` can tell."""
+    return any(readings.may_be_image(f, asked_for(read or {}, role, f)) for f in fields)
 
 
 class Features(nn.Module):
-    """Maps one [B, *shape] tensor for each field to [B, size]. Image fields are passed over."""
+    """Maps one [B, *shape] tensor for each field to [B, size]. Image fields are passed over.
+
+    The other fields, `flat`, are joined into one row of elements. An element that float32 would
+    blur is first taken as (x − origin) / unit, and `raw`, `value`, `mean` and `usual` count so too.
+    """
 
     element: Tensor  # [size] where in the flattened fields each feature reads.
     value: Tensor  # [indicators] NaN in a spare slot.
@@ -52,20 +56,35 @@ class Features(nn.Module):
     floor: Tensor  # [size] the least standard deviation.
     gain: Tensor
     usual: Tensor  # [elements] the commonest value of each categorical element, else NaN.
+    origin: Tensor  # [elements] float64, and 0 for nearly all.
+    unit: Tensor  # [elements] float64, and 1 for nearly all.
 
-    def __init__(self, fields: Sequence[Field], counts: FeatureCounts) -> None:
+    def __init__(self, fields: Sequence[Field], counts: FeatureLayout) -> None:
         super().__init__()
         self.fields = tuple(fields)
         self.counts = counts
         self.size = counts.size
+        self.readings: tuple[Reading, ...] = counts.readings or tuple(
+            "numbers" if image_axis(field) is None else "image" for field in fields
+        )
+        self.flat = {at: f for at, f in enumerate(fields) if self.readings[at] not in IMAGES}
+        # Some field needs an encoder with weights.
+        self.leaves_some = len(self.flat) < len(fields) or "lookup" in self.readings
+        self._may_meet_more = any(  # Whether a value could turn up that has no indicator.
+            reading == "categories"
+            and (field.kind == "box" or sum(field.choices()) > readings.MAX_INDICATORS)
+            for field, reading in zip(fields, self.readings, strict=True)
+        )
         self.register_buffer("element", torch.zeros(self.size, dtype=torch.long))
         self.register_buffer("value", torch.full((counts.indicators,), torch.nan))
         self.register_buffer("mean", torch.zeros(self.size))
         self.register_buffer("variance", torch.ones(self.size))
         self.register_buffer("floor", torch.full((self.size,), MIN_CATEGORY_STD))
         self.register_buffer("gain", torch.ones(self.size))
-        elements = sum(field.size for field in fields if image_axis(field) is None)
+        elements = sum(field.size for field in self.flat.values())
         self.register_buffer("usual", torch.full((elements,), torch.nan))
+        self.register_buffer("origin", torch.zeros(elements).double(), counts.shifted)
+        self.register_buffer("unit", torch.ones(elements).double(), counts.shifted)
 
     def forward(self, arrays: Sequence[Tensor]) -> Tensor:
         return self.standardise(self.raw(arrays))
@@ -77,10 +96,19 @@ class Features(nn.Module):
     def standardise(self, raw: Tensor) -> Tensor:
         return ((raw - self.mean) * self.scale).clamp(-LIMIT, LIMIT)
 
+    def flatten(self, arrays: Sequence[Tensor]) -> Tensor:
+        """The elements, [B, elements] float32."""
+        parts = [arrays[at].reshape(-1, field.size) for at, field in self.flat.items()]
+        if self.counts.shifted:
+            origins = self.origin.split([field.size for field in self.flat.values()])
+            shifted = torch.cat(list(map(shift, parts, origins)), 1) / self.unit
+            return shifted.clamp(-SQUARABLE[1], SQUARABLE[1]).float()
+        return torch.cat([part.float() for part in parts], 1) if parts[1:] else parts[0].float()
+
     def raw(self, arrays: Sequence[Tensor]) -> Tensor:
         if not self.size:
             return self.mean.new_zeros(arrays[0].shape[0], 0)
-        picked = _flatten(self.fields, arrays).index_select(1, self.element)
+        picked = self.flatten(arrays).index_select(1, self.element)
         if not self.counts.indicators:
             return picked
         if not self.counts.scalars:
@@ -98,47 +126,89 @@ class Features(nn.Module):
             self.variance[:scalars].lerp_((raw - self.mean[:scalars]).square().mean(0), rate)
             self.mean[:scalars].lerp_(raw.mean(0), rate)
         spare = self.value.isnan().nonzero()[:, 0]
-        if not len(spare):
+        if not len(spare) and not self._may_meet_more:
             return
-        elements, flat = self.element[scalars:], _flatten(self.fields, arrays)
+        elements, flat = self.element[scalars:], self.flatten(arrays)
         matches = (flat.index_select(1, elements) == self.value).float()
         known = torch.zeros_like(flat).index_add_(1, elements, matches)
         unusual = (flat != self.usual) & ~self.usual.isnan()
         rows, columns = ((known == 0) & unusual).nonzero(as_tuple=True)
-        unseen = torch.stack([columns.float(), flat[rows, columns]], 1).unique(dim=0)[: len(spare)]
+        unseen = torch.stack([columns.float(), flat[rows, columns]], 1).unique(dim=0)
+        if len(unseen) > len(spare):
+            self._warn_of_no_room(unseen[len(spare) :, 0].long())
+            unseen = unseen[: len(spare)]
         elements[spare[: len(unseen)]] = unseen[:, 0].long()
         self.value[spare[: len(unseen)]] = unseen[:, 1]
 
+    def _warn_of_no_room(self, elements: Tensor) -> None:
+        lost = elements[~torch.isin(elements, self.element[: self.counts.scalars])]
+        if len(lost) and self._may_meet_more:
+            owners = [field for field in self.flat.values() for _ in range(field.size)]
+            field, self._may_meet_more = owners[int(lost[0])], False
+            name = ".".join(map(str, field.path)) or f"the {field.dtype}{list(field.shape)} input"
+            warnings.warn(
+                f"{name} takes more values than random play left room for, and the new ones read "
+                "alike; raise collect.frames, or read it as numbers with --set read.NAME=numbers",
+                stacklevel=1,
+            )
 
-def fit_features(fields: Sequence[Field], arrays: Sequence[Tensor], standardise: bool) -> Features:
+
+def shift(values: Tensor, origin: Tensor) -> Tensor:
+    """`values` − `origin` in float64, exactly where they are integers that float64 cannot hold."""
+    if values.dtype == torch.int64:
+        return (values - origin.long()).double()
+    return values.double() - origin
+
+
+def fit_features(
+    fields: Sequence[Field],
+    arrays: Sequence[Tensor],
+    standardise: bool,
+    read: Mapping[str, str] | None = None,
+    role: str = "observation",
+) -> Features:
     """Choose the features of `fields` from a sample, and measure their statistics."""
-    flat_fields = [field for field in fields if image_axis(field) is None]
-    if not flat_fields:
-        return Features(fields, FeatureCounts(scalars=0, indicators=0))
-    flat = _flatten(fields, arrays).cpu()
+    chosen: list[Reading] = []
     scalars: list[int] = []
-    pairs: list[tuple[int, float]] = []
-    usual = flat.mode(0).values
-    start = 0
-    for field in flat_fields:
-        values = flat[:, start : start + field.size].numpy()
-        own = _indicators(field, values) if standardise else []
+    pairs: readings.Pairs = []
+    rulers: list[Tensor] = []
+    arrays, start = [array.cpu() for array in arrays], 0
+    for field, array in zip(fields, arrays, strict=True):
+        asked = asked_for(read or {}, role, field)
+        if image := readings.image_reading(field, array.numpy(), asked):
+            chosen.append(image)
+            continue
+        values = array.reshape(-1, field.size)
+        origin, unit = ruler = _ruler(values, standardise)
+        values = (
+            shift(values, origin) / unit if (origin != 0).any() or (unit != 1).any() else values
+        ).float()
+        asked = asked or (None if standardise else "numbers")
+        reading, own = readings.flat_reading(field, values.numpy(), origin.numpy(), asked)
         pairs += [(start + element, value) for element, value in own]
-        if not own or (field.kind == "box" and field.size <= SMALL_FIELD):
-            scalars += range(start, start + field.size)
-        if not own:
-            usual[start : start + field.size] = torch.nan
+        scalars += range(start, start + field.size * (reading != "categories"))
+        chosen.append(reading)
+        rulers.append(
+            torch.cat([ruler, values.mode(0).values[None] if own else torch.nan * unit[None]])
+        )
         start += field.size
 
-    features = Features(fields, FeatureCounts(scalars=len(scalars), indicators=len(pairs)))
+    origin, unit, usual = torch.cat([torch.zeros(3, 0).double(), *rulers], 1)
+    shifted = bool((origin != 0).any() or (unit != 1).any())
+    layout = FeatureLayout(
+        scalars=len(scalars), indicators=len(pairs), readings=tuple(chosen), shifted=shifted
+    )
+    features = Features(fields, layout)
+    if not features.size:
+        return features
     features.element[:] = torch.tensor(scalars + [element for element, _ in pairs])
     features.value[:] = torch.tensor([value for _, value in pairs])
-    features.usual[:] = usual
+    features.origin[:], features.unit[:], features.usual[:] = origin, unit, usual
     if not standardise:
-        largest = flat.abs().max().clamp_min(1e-6)
+        largest = features.flatten(arrays).abs().max().clamp_min(1e-6)
         features.floor[:], features.variance[:] = largest, 0
         return features
-    raw = features.raw([array.cpu() for array in arrays])
+    raw = features.raw(arrays)
     features.mean[:], features.variance[:] = raw.mean(0), raw.var(0, correction=0)
     whole = (raw == raw.round()).all(0)
     fine = torch.maximum(0.003 * features.variance.sqrt(), 1e-5 * features.mean.abs())
@@ -146,30 +216,17 @@ def fit_features(fields: Sequence[Field], arrays: Sequence[Tensor], standardise:
     return features
 
 
-def _indicators(field: Field, values: np.ndarray) -> list[tuple[int, float]]:
-    """The (element, value) pairs of one field, from its `values` [N, size]."""
-    if np.dtype(field.dtype).kind not in "iu" or field.kind == "multi_binary":
-        return []
-    if field.kind != "box" and sum(field.choices()) <= MAX_INDICATORS:
-        lows = field.bounds()[0].ravel()
-        return [(at, lows[at] + k) for at, n in enumerate(field.choices()) for k in range(n)]
-    if field.kind == "box" and len(np.unique(values)) > MAX_CATEGORIES:
-        return []
-    counted = [
-        (count, element, float(value))
-        for element, column in enumerate(values.T)
-        for value, count in zip(*np.unique(column, return_counts=True), strict=True)
-    ]
-    # An element that never changed gets one of the spare slots if it ever does.
-    varied = sorted((row for row in counted if row[0] < len(values)), reverse=True)
-    pairs = sorted((element, value) for _, element, value in varied[:MAX_INDICATORS])
-    return pairs + [(0, np.nan)] * max(16, len(pairs) // 4)
-
-
-def _flatten(fields: Sequence[Field], arrays: Sequence[Tensor]) -> Tensor:
-    parts = [
-        array.reshape(-1, field.size).float()
-        for field, array in zip(fields, arrays, strict=True)
-        if image_axis(field) is None
-    ]
-    return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+def _ruler(values: Tensor, standardise: bool) -> Tensor:
+    """The origin and the unit [2, size] in which float32 can hold `values` [N, size]."""
+    ruler = torch.tensor([[0.0], [1.0]]).double().repeat(1, values.shape[1])
+    if not standardise or values.itemsize == 1:
+        return ruler
+    centre = values[0].double()
+    reach, size = shift(values, centre).abs().amax(0), centre.abs()
+    changes = (reach > 1e-13 * size) & values.is_floating_point()  # Less is rounding.
+    far = (size > FAR * reach) & (changes | (size >= LARGE))
+    ruler[0, far] = centre[far]
+    reach = torch.where(far, reach, reach + size)
+    extreme = (reach > SQUARABLE[1] / FAR) | ((reach > 0) & (reach < SQUARABLE[0]))
+    ruler[1, extreme] = reach[extreme]
+    return ruler

@@ -16,7 +16,7 @@ from believer.train.agent.belief import (
 from believer.train.agent.custom import CustomEncoder
 from believer.train.agent.encoders import Encoder
 from believer.train.agent.estimator import StateEstimator
-from believer.train.agent.features import FeatureCounts, Features
+from believer.train.agent.features import FeatureCounts, FeatureLayout, Features
 from believer.train.agent.foresight import Foresight
 from believer.train.agent.memory.history import History, NoHistory, make_history
 from believer.train.agent.policy import Policy
@@ -30,8 +30,8 @@ class Blueprint(Interface):
     """With a config, all that it takes to rebuild a run's networks without its environment."""
 
     state: tuple[Field, ...]
-    observation_features: FeatureCounts
-    state_features: FeatureCounts
+    observation_features: FeatureLayout
+    state_features: FeatureLayout
     hidden_features: FeatureCounts = FeatureCounts(
         scalars=0, indicators=0
     )  # That the policy reads.
@@ -45,8 +45,9 @@ class AgentNetwork(nn.Module):
         super().__init__()
         self.blueprint, self.config = blueprint, config
         self.features = Features(blueprint.observation, blueprint.observation_features)
+        one_hot, no_bound = config.inputs.one_hot_actions, config.inputs.no_bound
         self.actions = make_actions(
-            blueprint.action, config.inputs.one_hot_actions, config.policy.joint_actions
+            blueprint.action, one_hot, config.policy.joint_actions, no_bound
         )
         method = METHODS[config.method]
         self.history = make_history(

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from believer.envs.simulator import Simulator
-from believer.train.agent.features import has_images
+from believer.train.agent.encoders import tell_readings
 from believer.train.choosing import trials
 from believer.train.choosing.sizes import choose_sizes
 from believer.train.config import settings
@@ -40,17 +40,25 @@ class Fitting:
     def networks(self, longest_episode: int) -> Networks:
         """Choose all that the run has left open, and make its networks."""
         survey = Survey.of(self.simulator, self.run.config, self.sample)
+        self._tell_readings(survey)
         hides = bool(survey.hidden.shape[1])
         sizes, tried = choose_sizes(survey.hidden, survey.observation.size), None
         small = sizes.settings | {"belief.memory": SMALL_MEMORY}
         if "belief" in METHODS[self.run.config.method].objectives:
-            self._choose_own_memory(small, hides or has_images(self.simulator.state))
+            self._choose_own_memory(small, hides or survey.state.leaves_some)
             tried = self._choose_attention(small, longest_episode) if hides else None
         self._adopt(sizes)
         if reach := self.run.config.belief.attention:
             self._adopt(Choice("Attention learns from long windows", trials.with_attention(reach)))
         self.run.automatic = ()
         return tried or self._new({})
+
+    def _tell_readings(self, survey: Survey) -> None:
+        config, sample = self.run.config, self.sample
+        seen = tell_readings("observation", survey.observation, sample.observation, config.inputs)
+        seen = ["observation by your encoder"] if config.encoder else seen
+        told = seen + tell_readings("state", survey.state, sample.state, config.inputs)
+        self.say(f"It reads:        {'; '.join(told)}. --set read.NAME=... overrides that.")
 
     def _choose_own_memory(self, sizes: dict[str, Any], hides: bool) -> None:
         if "policy.own_memory" in self.run.automatic:

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
+from believer.spec import NO_BOUND, WITH_TUPLES
 from believer.train.methods import MethodName
 
 Size = Annotated[int, Field(ge=1, le=4096)]
@@ -25,6 +26,7 @@ class InputConfig(Section):
     standardise: bool = True  # One-hot categories and centre the rest; else only scale.
     adaptation: Share = 0.05  # How far the standard units move towards an early rollout's.
     one_hot_actions: bool = True  # How networks read a past discrete action; else by its number.
+    no_bound: Positive = NO_BOUND  # An action's bound this large stands for none.
     quieten_noise: bool = True  # Turn down inputs that flicker at random.
     convolutions: tuple[Convolution, ...] = ((64, 8, 4), (32, 1, 1))
     image_side: Annotated[int, Field(ge=24)] = 72  # An image is halved until it is no larger.
@@ -117,8 +119,9 @@ class PolicyConfig(Section):
 
 class Config(Section):
     task: str
-    env_args: dict[str, JsonValue] = {}
+    env_args: Annotated[dict[str, JsonValue], *WITH_TUPLES] = {}
     state: str | None = None
+    read: dict[str, Literal["numbers", "categories", "image"]] = {}  # By a field's name.
     method: MethodName = "believer"
     preset: Literal["fast", "paper"] = "fast"
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0

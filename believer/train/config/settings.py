@@ -47,6 +47,7 @@ FROM_PLAY = (
     "belief.sequences",
     "policy.own_memory",
 )
+TABLES = ("env_args", "read")  # Settings whose keys are the user's.
 FRAMES_WITH_A_HEAD_START = 4096
 MAX_FILE_BYTES = 1 << 20
 
@@ -129,7 +130,7 @@ def validate(settings: Mapping[str, Any]) -> Config:
     nested: dict[str, Any] = {}
     for key, value in settings.items():
         section, dot, name = key.partition(".")
-        if key not in known and not (section == "env_args" and dot):
+        if key not in known and not (section in TABLES and dot):
             raise BelieverError(f"unknown setting {key!r}{_nearest(key, known)}")
         (nested.setdefault(section, {}) if dot else nested)[name or section] = value
     try:
@@ -176,7 +177,7 @@ def _keys(model: type[BaseModel]) -> Iterator[str]:
     for name, field in model.model_fields.items():
         if isinstance(field.default, BaseModel):
             yield from (f"{name}.{inner}" for inner in type(field.default).model_fields)
-        elif name != "env_args":
+        elif name not in TABLES:
             yield name
 
 

@@ -27,8 +27,10 @@ class Survey:
     @classmethod
     def of(cls, simulator: Simulator, config: Config, sample: Experience) -> Self:
         sample, standardise = sample.map(lambda tensor: tensor.cpu()), config.inputs.standardise
-        seen = fit_features(simulator.interface.observation, sample.observation, standardise)
-        state = fit_features(simulator.state, sample.state, standardise)
+        seen = fit_features(
+            simulator.interface.observation, sample.observation, standardise, config.read
+        )
+        state = fit_features(simulator.state, sample.state, standardise, config.read, "state")
         shown = seen(sample.observation)
         values = state(sample.state) if state.size else shown[:, :0]
         # The user's encoder may pass on less than the observation holds.

@@ -134,7 +134,9 @@ class Wiring:
                 actual = run(feeds | {"memory": theirs})
                 ours, theirs = expected["next_memory"], actual["next_memory"]
                 for name in actual.keys() & expected.keys():
-                    wrong = _rows_that_differ(actual[name], expected[name].numpy())
+                    # A box of large integers is rounded from floats, and differs as they do.
+                    inexact = name == "action" and self.interface.action.kind == "box"
+                    wrong = _rows_that_differ(actual[name], expected[name].numpy(), inexact)
                     other_actions += wrong * (name == "action")
                     # Rounding may break a near tie between two actions either way, but rarely.
                     if other_actions > (step + 1) * batch / 1000 + (batch > 1) or (
@@ -160,10 +162,10 @@ def _widen(tensor: Tensor) -> Tensor:
     return tensor.long() if tensor.dtype in (torch.uint16, torch.uint32, torch.uint64) else tensor
 
 
-def _rows_that_differ(actual: np.ndarray, expected: np.ndarray) -> int:
+def _rows_that_differ(actual: np.ndarray, expected: np.ndarray, inexact: bool) -> int:
     if actual.shape != expected.shape:
         return len(expected)
-    tolerance = 0.0
+    tolerance = TOLERANCE * np.abs(expected).max() if inexact else 0.0
     if expected.dtype.kind == "f":
         tolerance = max(TOLERANCE, 2 * np.finfo(expected.dtype).eps) * (1 + np.abs(expected).max())
     close = np.abs(actual.astype(np.float64) - expected) <= tolerance

@@ -54,7 +54,7 @@ def _keep_freed_memory() -> None:
 
 @contextmanager
 def torch_settings(config: Config, interface: Interface) -> Iterator[None]:
-    large = config.preset == "paper" or has_images(interface.observation)
+    large = config.preset == "paper" or has_images(interface.observation, config.read)
     if large:
         _keep_freed_memory()
     with ExitStack() as undo:

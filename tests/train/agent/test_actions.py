@@ -66,3 +66,20 @@ def test_a_mask_holds_whatever_the_logits_and_noise(space, seed):
     )
     assert all(masks[at][np.arange(50), chosen[:, at]].all() for at in range(len(masks)))
     assert all(value.isfinite().all() for value in actions.measure(parameters, mask, sample))
+
+
+@pytest.mark.parametrize(
+    ("space", "wanted"),
+    [
+        (spaces.Box(0, 2e9, (1,)), [0, 1e9, 2e9]),
+        (spaces.Box(10**12, 10**12 + 2, (1,), np.int64), [10**12, 10**12 + 1, 10**12 + 2]),
+        (spaces.Box(-np.finfo("f").max, np.finfo("f").max, (1,)), [-1, 0, 1]),
+        (spaces.Box(-(2**31), 2**31 - 1, (1,), np.int32), [-1, 0, 1]),
+    ],
+    ids=str,
+)
+def test_only_the_limit_of_a_type_stands_for_no_bound(space, wanted):
+    actions, sample = actions_for(space), torch.tensor([[-1.0], [0], [1]])
+    chosen = actions.to_environment(sample)
+    assert chosen[:, 0].tolist() == wanted
+    assert torch.equal(actions.features(chosen), sample)
