@@ -204,7 +204,7 @@ def test_a_state_key_that_comes_and_goes_is_named():
             inner = {"always": 1} | ({"goal": 2} if self.np_random.random() < 0.5 else {})
             return BOX.sample(), {"state": {"inner": inner}}
 
-    with pytest.raises(BelieverError, match="state.inner.goal comes and goes"):
+    with pytest.raises(BelieverError, match=r"state.inner.goal comes and goes"):
         open_simulator(lambda: Env(BOX), 1)
 
 

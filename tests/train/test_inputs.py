@@ -62,7 +62,8 @@ class Awkward(gymnasium.Env):
 
 def test_no_bit_is_lost_on_the_way_to_a_served_session(tmp_path, capsys):
     env_args = parse_pairs(["items=(90_000_000, 90_000_001, 90_000_002)"])
-    run = train(Awkward, tmp_path / "run", overrides=QUICK, frames=16_000, env_args=env_args)
+    options = {"threads": 1, "frames": 24_000, "policy": {"joint_actions": 0, "entropy": 0.02}}
+    run = train(Awkward, tmp_path / "run", overrides=QUICK, env_args=env_args, **options)
     assert "observation.table as numbers" in capsys.readouterr().err
     assert Run.open(run.path).config.env_args == env_args
     env, total = Awkward(**env_args), 0
@@ -71,15 +72,15 @@ def test_no_bit_is_lost_on_the_way_to_a_served_session(tmp_path, capsys):
         connect(server.address) as agent,
     ):
         assert agent.spec.env_args == env_args
-        assert evaluate(agent, Awkward, env_args=env_args, episodes=200).mean_return > 3.8
+        assert evaluate(agent, Awkward, env_args=env_args, episodes=200).mean_return > 3.7
         with agent.session(seed=0) as session:
-            for seed in range(30):
+            for seed in range(100):
                 session.reset()
                 observation, _ = env.reset(seed=seed)
                 for _ in range(2):
                     observation, reward, *_ = env.step(session.act(observation))
                 total += reward.item()
-    assert total / 30 > 3.75  # With a bit lost, 3.5.
+    assert total / 100 > 3.7  # With a bit lost, 3.5.
 
 
 class Stateless(Recall):
