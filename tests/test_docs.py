@@ -115,6 +115,13 @@ def test_the_training_examples(tmp_path, monkeypatch):
     assert execute(encoder)["encoder"](Recall.observation_space).embedding_dim == 32
 
 
+def test_the_hooks_example(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(believer.train, "train", functools.partial(quickly, frames=6000))
+    execute(blocks("hooks.md", "python")[0])
+    assert 2000 < int(capsys.readouterr().out.splitlines()[-1].split()[0]) < 5000
+
+
 def test_a_model_runs_on_onnxruntime_alone(monkeypatch):
     monkeypatch.chdir(ROOT)
     execute(blocks("model-file.md", "python")[0])

@@ -2,15 +2,16 @@
 
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from believer.envs.beliefs import ExactBelief
+from believer.envs.hooks import Call, Sums
 from believer.errors import BelieverError
 from believer.spec import Field, Interface
 
@@ -110,6 +111,20 @@ class Simulator(ABC):
     def best_return(self) -> float | None:
         """The highest mean return that any policy can reach, where it is known."""
         return None
+
+    @abstractmethod
+    def call(self, call: Call) -> list[Any]:
+        """Make a call on each environment, and give their packed results. A batch is one."""
+
+    def catch_up(self, calls: Iterable[Call]) -> None:
+        """Repeat the calls that were made on a fork's lanes, so that these are set as those were."""
+        for call in calls:
+            with suppress(BelieverError):  # It may ask about episodes that these never played.
+                self.call(call)
+
+    def take_infos(self) -> Sums:
+        """The numbers in the steps' infos, added up since this was last asked."""
+        return {}
 
     def opener_for_fork(self) -> Callable[[], "Simulator"] | None:
         """How a forked process gets these lanes to play, while this one leaves them alone.

@@ -26,5 +26,6 @@ if _missing := [
 from believer.train.exporting.writing import export
 from believer.train.launch import train
 from believer.train.run.folder import Run
+from believer.train.run.hooks import Progress
 
-__all__ = ["Run", "export", "train"]
+__all__ = ["Progress", "Run", "export", "train"]

@@ -30,6 +30,7 @@ from believer.train.networks.bundle import Networks
 from believer.train.objectives import OBJECTIVES, Pretrained
 from believer.train.play.lanes import Lanes
 from believer.train.run.folder import Run
+from believer.train.run.hooks import Callback
 from believer.train.run.monitor import Monitor
 from believer.train.run.process import choose_device, torch_settings
 from believer.train.run.scores import Scores
@@ -46,6 +47,7 @@ def train(
     overrides: Mapping[str, Any] | None = None,
     resume: bool = False,
     quiet: bool = False,
+    callback: Callback | None = None,
     started: float | None = None,
     **options: Any,
 ) -> Run:
@@ -54,6 +56,7 @@ def train(
     `options` are settings by name, such as `seed`, `frames`, `minutes`, `env_args`, `state` or
     `policy={"rate": 0.002}`. They win over `overrides`, whose keys may be dotted, and those over
     the TOML file `config`. A budget in minutes counts from `started`, by time.monotonic.
+    `callback` is given a `Progress` after each rollout of the policy phase.
     """
     started = time.monotonic() if started is None else started
     out = Path(out)
@@ -91,7 +94,7 @@ def train(
             head_start = _head_start(run.config, simulator, monitor, resume and run.has("last"))
             stop.check()
             stack.enter_context(run.claimed(new=not resume))
-            trainer = Trainer(run, simulator, head_start, device, monitor, stop, started)
+            trainer = Trainer(run, simulator, head_start, device, monitor, stop, started, callback)
             run.save_config()
             stop.rescue = trainer.rescue
             trainer.train()

@@ -26,6 +26,7 @@ from believer.train.play.player import Player
 from believer.train.play.random_play import RandomPlay, sample_of, whole_episodes, worth_keeping
 from believer.train.run.budget import Budget, Phase
 from believer.train.run.folder import Run
+from believer.train.run.hooks import Callback, Progress
 from believer.train.run.keeper import Keeper
 from believer.train.run.monitor import Monitor
 from believer.train.run.repairs import Repairs
@@ -56,7 +57,9 @@ class Trainer:
         monitor: Monitor,
         stop: Stop,
         started: float,
+        callback: Callback | None = None,
     ) -> None:
+        self.callback = callback
         self.run, self.simulator, self.head_start = run, simulator, head_start
         self.device, self.monitor, self.stop = device, monitor, stop
         last = run.load("last") if run.has("last") else None
@@ -173,18 +176,33 @@ class Trainer:
                 rollout = self._take(collector)
                 ordered = collector.ahead and self._order(collector, 2 * update_seconds)
                 began = time.monotonic()
-                metrics = self._learn(rollout, progress)
+                metrics = self._learn(rollout, progress) | collector.infos
                 update_seconds, progress = time.monotonic() - began, self.budget.policy_progress()
-                self._report(progress, metrics | self.keeper.record(rollout, progress))
-                repairing = False
-                if checked + CHECK_EVERY <= progress < CHECK_UNTIL:
+                self._report(progress, metrics := metrics | self.keeper.record(rollout, progress))
+                stopping, repairing = self._is_told_to_stop(collector, progress, metrics), False
+                if checked + CHECK_EVERY <= progress < CHECK_UNTIL and not stopping:
                     checked, repairing = progress, self._repairs(self.pretrained.values())
-                if repairing or self.keeper.on_target():
+                if stopping or repairing or self.keeper.on_target():
                     if ordered:
                         self._take(collector)  # Its frames count, though it is not wanted.
-                    return "repair" if repairing else "on target"
+                    return "spent" if stopping else "repair" if repairing else "on target"
                 ordered = ordered if collector.ahead else self._order(collector, update_seconds)
         return "spent"
+
+    def _is_told_to_stop(self, collector: Collector, progress: float, metrics: Metrics) -> bool:
+        if self.callback is None:
+            return False
+        numbers = {
+            name: torch.as_tensor(v, dtype=torch.double).item() for name, v in metrics.items()
+        }
+        spent = (self.counters.frames, self.counters.seconds)
+        told = Progress(self.run, *spent, progress, numbers, collector.call)
+        try:
+            self.callback(told)
+        except Exception:
+            self._save()
+            raise
+        return told.stopped
 
     def _leave_random_play(self) -> None:
         """It fills the replay at first, and some of it is kept for the belief to rehearse."""

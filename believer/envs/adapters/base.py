@@ -7,6 +7,7 @@ import numpy as np
 from believer.envs.beliefs import DiscreteBelief, ExactBelief, GaussianBelief
 from believer.envs.discovery.layout import Layout
 from believer.envs.discovery.values import Column, Masks, comes_and_goes
+from believer.envs.hooks import Sums, Tally
 from believer.envs.simulator import Frame, Simulator, SimulatorError
 from believer.spec import as_array
 
@@ -31,6 +32,11 @@ class Adapter(Simulator):
         self._columns = [Column(field, "observation") for field in self.interface.observation]
         self._columns += [Column(field, "state") for field in self.state]
         self._masks = Masks(self.interface.action) if self.interface.masked else None
+        state = layout.state_source
+        self._tally = Tally([state.key.split(".")[-1]] if state.kind == "info" else [])
+
+    def take_infos(self) -> Sums:
+        return self._tally.take()
 
     def _frame(self, columns: list[Any], masks: Any = None) -> Frame:
         """From the lanes' values of each observation and state field. No masks allow everything."""

@@ -1,12 +1,14 @@
 """A built-in task as a simulator, with nothing between the learner and the rules."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from believer.envs.beliefs import DiscreteBelief, ExactBelief
 from believer.envs.discovery.spaces import action_field, fields_of
-from believer.envs.simulator import Frame, Simulator, StepResult
+from believer.envs.hooks import Call
+from believer.envs.simulator import Frame, Simulator, StepResult, blaming_environment
 from believer.envs.tasks import Task
 from believer.spec import Interface
 
@@ -55,6 +57,10 @@ class TaskSimulator(Simulator):
 
     def best_return(self) -> float | None:
         return self._task.best_return()
+
+    def call(self, call: Call) -> list[Any]:
+        with blaming_environment(f"answering {call.name}"):
+            return [call.on([self._task])]
 
     def opener_for_fork(self) -> Callable[[], Simulator] | None:
         return lambda: self

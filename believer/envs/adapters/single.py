@@ -1,6 +1,6 @@
 """Ordinary Gymnasium environments, one for each lane, stepped in this process."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import gymnasium
@@ -9,8 +9,9 @@ import numpy as np
 from believer.envs.adapters.base import Adapter, lane_seeds
 from believer.envs.beliefs import ExactBelief
 from believer.envs.discovery.layout import Layout, as_given
-from believer.envs.discovery.sources import attribute
+from believer.envs.discovery.sources import attribute, layers
 from believer.envs.discovery.values import flatten_mask
+from believer.envs.hooks import Call
 from believer.envs.simulator import Frame, Simulator, StepResult, blaming_environment
 from believer.spec import as_array
 
@@ -32,6 +33,7 @@ class EnvLanes(Adapter):
     ) -> None:
         super().__init__(layout, len(envs))
         self._envs, self._make_again = envs, make_again
+        self._calls: list[Call] = []
         # An environment may have no `state` attribute until it has been reset.
         self._readers: list[tuple[Any, Any]] = []
         self._places = [
@@ -64,7 +66,7 @@ class EnvLanes(Adapter):
         values: list[np.ndarray] = []
         finals: list[np.ndarray] = []
         masks: list[np.ndarray] = []
-        copy, given = self._copy, as_given(actions, self.interface.action)
+        copy, tally, given = self._copy, self._tally.add, as_given(actions, self.interface.action)
         cuts = [False] * self.lanes if cut is None else cut.tolist()
         with blaming_environment("stepping"):
             for env, action, is_cut, (read_state, read_mask) in zip(
@@ -72,6 +74,7 @@ class EnvLanes(Adapter):
             ):
                 observation, reward, terminated, truncated, info = env.step(action)
                 rewards.append(reward if type(reward) in _UNCHANGING else _own(reward))
+                tally(info)
                 if terminated or truncated or is_cut:
                     lane = len(rewards) - 1
                     if terminated:
@@ -102,8 +105,26 @@ class EnvLanes(Adapter):
             hook = attribute(self._envs[lane], "exact_belief")
             return self._belief(hook()) if hook and self.state else None
 
+    def call(self, call: Call) -> list[Any]:
+        with blaming_environment(f"answering {call.name}"):
+            return [call.on(layers(env)) for env in self._envs]
+
+    def catch_up(self, calls: Iterable[Call]) -> None:
+        self._calls += (calls := list(calls))  # For the next fork, which makes its own lanes.
+        super().catch_up(calls)
+
     def opener_for_fork(self) -> Callable[[], Simulator] | None:
-        return self._make_again
+        if (make := self._make_again) is None:
+            return None
+
+        def open_again() -> Simulator:
+            lanes = make()
+            if self._calls:
+                lanes.reset(0)
+                lanes.catch_up(self._calls)
+            return lanes
+
+        return open_again
 
     def close(self) -> None:
         envs, self._envs = self._envs, []

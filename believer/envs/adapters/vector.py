@@ -16,9 +16,11 @@ from believer.envs.discovery.sources import (
     from_info,
     is_per_lane,
     lane_of,
+    layers,
 )
 from believer.envs.discovery.spaces import Path
 from believer.envs.discovery.values import flatten_mask
+from believer.envs.hooks import Call, pack, unpack
 from believer.envs.simulator import Frame, SimulatorError, StepResult, blaming_environment
 from believer.spec import as_array
 
@@ -66,6 +68,10 @@ class VectorLanes(Adapter):
             same_step = self._mode == AutoresetMode.SAME_STEP
             success = _success(info.get("final_info", {}) if same_step else info, ended)
 
+            self._tally.add_batch(info, ~ended if same_step else counted)
+            if same_step and ended.any() and isinstance(info.get("final_info"), Mapping):
+                self._tally.add_batch(info["final_info"], ended)
+
             final = None
             if same_step:
                 frame = self._read(observation, info, self._everyone)
@@ -94,6 +100,20 @@ class VectorLanes(Adapter):
             if self._beliefs is None:
                 self._beliefs = self._offer_beliefs()
             return None if self._beliefs is None else self._belief(self._beliefs[lane])
+
+    def call(self, call: Call) -> list[Any]:
+        inner, outer = self._env.unwrapped, list(layers(self._env))
+        with blaming_environment(f"answering {call.name}"):
+            if any(hasattr(layer, call.name) for layer in outer) or not hasattr(inner, "set_attr"):
+                return [call.on(outer)]
+            members: Any = inner  # Like Gymnasium's own vectors, it reaches each of its members.
+            arguments = list(map(unpack, call.arguments))
+            if call.sets:
+                members.call(call.name)  # Which fails where they have no such attribute.
+                members.set_attr(call.name, arguments * self.lanes)
+                return [None] * self.lanes
+            keywords = {key: unpack(value) for key, value in call.keywords.items()}
+            return list(map(pack, members.call(call.name, *arguments, **keywords)))
 
     def close(self) -> None:
         with blaming_environment("closing"):

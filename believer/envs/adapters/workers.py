@@ -5,8 +5,8 @@ Arrays pass through shared memory. Forking lets a task be any callable without p
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
 from multiprocessing.util import Finalize
 from typing import Any
 
@@ -17,7 +17,8 @@ from believer.envs.adapters.single import EnvLanes
 from believer.envs.beliefs import DiscreteBelief, ExactBelief, GaussianBelief
 from believer.envs.discovery.layout import Layout
 from believer.envs.forks import Fork, seed_global_generators, shared_array
-from believer.envs.simulator import Frame, Simulator, StepResult
+from believer.envs.hooks import Call, Sums
+from believer.envs.simulator import Frame, Simulator, SimulatorError, StepResult
 from believer.spec import Field
 
 
@@ -106,11 +107,35 @@ class WorkerLanes(Adapter):
                 return DiscreteBelief(arrays, np.array(probabilities))
         return None
 
+    def call(self, call: Call) -> list[Any]:
+        return [result for results in self._ask_all("call", *call) for result in results]
+
+    def catch_up(self, calls: Iterable[Call]) -> None:
+        """A fork plays with these very workers."""
+
+    def take_infos(self) -> Sums:
+        for sums in self._ask_all("infos"):
+            for name, (total, count) in sums.items():
+                self._tally.count(name, total, count)
+        return self._tally.take()
+
     def opener_for_fork(self) -> Callable[[], Simulator] | None:
         return lambda: self
 
     def close(self) -> None:
         self._stop()
+
+    def _ask_all(self, command: str, *arguments: Any) -> list[Any]:
+        self._collect()
+        for fork in self._forks:
+            fork.ask(command, *arguments)
+        try:
+            return self._collect()
+        except SimulatorError:
+            for fork in self._forks:  # The rest would give the same error to the next step.
+                with suppress(SimulatorError):
+                    _ = fork.owes_answer and fork.answer()
+            raise
 
     def _collect(self) -> list[Any]:
         """Wait for every answer that is due, including any that an interruption left behind."""
@@ -141,4 +166,7 @@ def _work(
         exact = lanes.exact_belief(lane)
         return None if exact is None else dataclasses.asdict(exact)
 
-    return {"reset": reset, "step": step, "belief": belief}
+    def call(*parts: Any) -> list[Any]:
+        return lanes.call(Call(*parts))
+
+    return {"reset": reset, "step": step, "belief": belief, "call": call, "infos": lanes.take_infos}

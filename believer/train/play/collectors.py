@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from believer.envs.forks import CAN_FORK, Fork, seed_global_generators, shared_array, usable_cores
+from believer.envs.hooks import Call
 from believer.envs.simulator import Simulator
 from believer.train.config.schema import Config
 from believer.train.data.rollout import Rollout
@@ -20,6 +21,7 @@ from believer.train.play.player import Player
 from believer.train.run.stopping import Stop
 
 LEAST_STEPS = 2
+INFO = "info/"
 
 
 class Order(NamedTuple):
@@ -34,11 +36,15 @@ class Order(NamedTuple):
 
 class Collector(Protocol):
     ahead: bool  # It plays from the moment of an order, so that one can be placed before an update.
+    infos: dict[str, float]  # The mean of each number in the infos of the rollout last taken.
 
     def order(self, weights: list[Tensor], order: Order) -> None: ...
 
     def take(self) -> Rollout:
         """The rollout that was last ordered."""
+
+    def call(self, call: Call) -> list[Any]:
+        """Make a call on the environments, once any rollout in play has ended."""
 
 
 class LocalCollector:
@@ -46,6 +52,8 @@ class LocalCollector:
 
     def __init__(self, player: Player) -> None:
         self.player, self.weights = player, player.networks.weights()
+        self.infos: dict[str, float] = {}
+        self._take_infos()  # Those of earlier play.
 
     def order(self, weights: list[Tensor], order: Order) -> None:
         _copy(weights, self.weights)
@@ -59,7 +67,17 @@ class LocalCollector:
             self.player.step(order.oracle_share)
             if steps >= LEAST_STEPS and time.monotonic() - began > order.seconds:
                 break
+        self.infos = self._take_infos()
         return self.player.take_rollout(order.version)
+
+    def call(self, call: Call) -> list[Any]:
+        with self.player.lanes.waiting():
+            return self.player.lanes.simulator.call(call)
+
+    def _take_infos(self) -> dict[str, float]:
+        with self.player.lanes.waiting():
+            sums = self.player.lanes.simulator.take_infos()
+        return {f"{INFO}{name}": total / count for name, (total, count) in sums.items()}
 
 
 class ForkedCollector:
@@ -71,6 +89,9 @@ class ForkedCollector:
         self, networks: Networks, open_player: Callable[[ExitStack], Player], stop: Stop
     ) -> None:
         own, self.stop = networks.weights(), stop
+        self.infos: dict[str, float] = {}
+        self.calls: list[Call] = []
+        self._played: bytes | None = None  # A rollout that had to make way for a call.
         self.weights = [
             torch.from_numpy(shared_array(weight.shape, weight.detach().numpy().dtype))
             for weight in own
@@ -84,9 +105,10 @@ class ForkedCollector:
             def play(*order: Any) -> bytes:
                 local.order(own, Order(*order))
                 named = local.take().named()
+                named |= {k: torch.tensor(v, dtype=torch.double) for k, v in local.infos.items()}
                 return safetensors.numpy.save({k: t.contiguous().numpy() for k, t in named.items()})
 
-            return {"play": play}
+            return {"play": play, "call": lambda *parts: local.call(Call(*parts))}
 
         self.fork = Fork(start)
 
@@ -97,8 +119,17 @@ class ForkedCollector:
         self.fork.ask("play", *order)
 
     def take(self) -> Rollout:
-        arrays = safetensors.numpy.load(self._answer())
+        arrays, self._played = safetensors.numpy.load(self._played or self._answer()), None
+        self.infos = {name: a.item() for name, a in arrays.items() if name.startswith(INFO)}
         return Rollout.from_named({name: torch.from_numpy(a) for name, a in arrays.items()})
+
+    def call(self, call: Call) -> list[Any]:
+        if self.fork.owes_answer:
+            self._played = self._answer()
+        self.fork.ask("call", *call)
+        results = self._answer()
+        self.calls.append(call)
+        return results
 
     def _answer(self) -> Any:
         with self.stop.waiting():
@@ -145,6 +176,8 @@ def open_collector(
         yield collector
     finally:
         Fork.close_all([collector.fork])
+    with stop.waiting():
+        simulator.catch_up(collector.calls)
 
 
 def _overlaps(config: Config, device: torch.device) -> bool:

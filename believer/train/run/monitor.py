@@ -19,6 +19,7 @@ from believer.train.run.folder import Run
 
 ROWS_PER_PHASE = 200
 PLAIN_LINE_SECONDS = 5  # Between lines, where stderr is a file or a pipe.
+NOTEBOOK_SECONDS = 0.25
 
 
 class DivergedError(BelieverError):
@@ -27,7 +28,16 @@ class DivergedError(BelieverError):
 
 class Monitor:
     def __init__(self, quiet: bool) -> None:
-        self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
+        # A notebook cannot move the cursor as rich does, but it lets a line be written over.
+        self.in_notebook, self.drawn = Console().is_jupyter and not quiet, 0
+        self.console = Console(
+            stderr=True,
+            quiet=quiet,
+            markup=False,
+            highlight=False,
+            emoji=False,
+            force_jupyter=False,
+        )
         self.bar = Progress(
             TextColumn("{task.description:<14}"),
             BarColumn(20),
@@ -35,7 +45,7 @@ class Monitor:
             console=self.console,
             transient=True,
             refresh_per_second=4,
-            disable=not self.console.is_terminal,
+            disable=self.in_notebook or not self.console.is_terminal,
         )
         self.task = self.bar.add_task("", total=1, status="")
         self.logged = ("", -1)
@@ -49,9 +59,12 @@ class Monitor:
 
     def __exit__(self, *_: object) -> None:
         self.bar.stop()
+        if self.drawn:
+            print(file=self.console.file)
 
     def say(self, text: str) -> None:
         if text:
+            self._draw("")
             self.console.print(text, soft_wrap=True)
 
     def introduce(self, simulator: Simulator) -> None:
@@ -81,9 +94,20 @@ class Monitor:
             scope = "" if counters.phase == "policy" else " in this phase"
             status += f", {timedelta(seconds=round(left))} left{scope}"
         self.bar.update(self.task, description=counters.phase, completed=progress, status=status)
-        if self.bar.disable and time.monotonic() - self.printed > PLAIN_LINE_SECONDS:
+        if self.in_notebook:
+            if time.monotonic() - self.printed > NOTEBOOK_SECONDS:
+                self.printed = time.monotonic()
+                self._draw(f"{counters.phase:<14} {'█' * round(20 * progress):░<20} {status}")
+        elif self.bar.disable and time.monotonic() - self.printed > PLAIN_LINE_SECONDS:
             self.printed = time.monotonic()
             self.say(f"{counters.phase:<14} {progress:4.0%}  {status}")
+
+    def _draw(self, line: str) -> None:
+        """Write over the notebook's bar."""
+        if line or self.drawn:
+            end = "" if line else "\r"
+            print(f"\r{line:<{self.drawn}}", end=end, file=self.console.file, flush=True)
+            self.drawn = len(line)
 
     def _log(self, run: Run, counters: Counters, values: dict[str, float]) -> None:
         for name, value in values.items():
