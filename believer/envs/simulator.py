@@ -117,7 +117,7 @@ class Simulator(ABC):
         """Make a call on each environment, and give their packed results. A batch is one."""
 
     def catch_up(self, calls: Iterable[Call]) -> None:
-        """Repeat the calls that were made on a fork's lanes, so that these are set as those were."""
+        """Repeat the calls that were made on a fork's lanes, so that these are set alike."""
         for call in calls:
             with suppress(BelieverError):  # It may ask about episodes that these never played.
                 self.call(call)
