@@ -169,7 +169,7 @@ class Interface(Frozen):
     observation: tuple[Field, ...]
     action: Field
     masked: bool = False
-    mask_path: tuple[str, ...] = ()  # The keys that lead to the mask, if the observation holds it.
+    mask_path: tuple[str | int, ...] = ()  # Where the observation holds the mask, if it does.
 
     @property
     def mask_size(self) -> int:

@@ -104,7 +104,9 @@ def find_layout(env: AnyEnv, state: str | None, privileged: bool | None) -> Layo
     if not any(field.path[: len(mask_path)] == mask_path for field in observation):
         mask_path = ()  # It is withheld, so a deployed observation may lack it.
     masked = mask_source != NOWHERE
-    interface = Interface(observation=observation, action=action, masked=masked, mask_path=mask_path)
+    interface = Interface(
+        observation=observation, action=action, masked=masked, mask_path=mask_path
+    )
     limits = (_time_limit(env), _reward_threshold(env))
     return Layout(interface, fields, source, keys, mask_source, notes, *limits, *seconds)
 
