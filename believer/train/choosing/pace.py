@@ -26,7 +26,9 @@ def rollout_frames(frames: float, continuous: bool) -> int:
     Continuous control gains from many small steps. A choice among routes is better made slowly.
     """
     least, most = ROLLOUTS
-    return min(max(2 ** round(math.log2((2 if continuous else 4) * math.sqrt(frames))), least), most)
+    return min(
+        max(2 ** round(math.log2((2 if continuous else 4) * math.sqrt(frames))), least), most
+    )
 
 
 def lanes_for(frames: float, action: Field | None) -> int:

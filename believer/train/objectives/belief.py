@@ -16,8 +16,10 @@ from believer.train.objectives.code import COLLAPSED, sample_codes
 from believer.train.objectives.optimiser import Optimiser
 from believer.train.objectives.reading import HistoryReader
 
-FULLY_WEIGHTED_FEATURES = 64
-FORESIGHT_WEIGHT = 2
+FULLY_WEIGHTED_FEATURES, USUAL_WINDOW = 64, 32
+# A reward's noise can drown the state. But attention's few reads go to whichever loss pulls hardest,
+# and the reward must have the first call on them.
+FORESIGHT_WEIGHTS = 2, 16
 
 
 class BeliefObjective(Pretrained):
@@ -32,14 +34,19 @@ class BeliefObjective(Pretrained):
         agent, settings = self.agent, self.settings
         parts = filter(None, (agent.history, self.vae, agent.estimator, agent.foresight))
         self.optimiser = Optimiser(nn.ModuleList(parts).parameters(), self.config)
-        self.extra_updates = settings.extra_updates
+        # Longer windows count as more updates.
+        self.extra_updates = (
+            settings.extra_updates * USUAL_WINDOW // max(settings.window, USUAL_WINDOW)
+        )
         self.weights = {"reconstruction": 1, "kl": 1, "mean": settings.mean}
         if agent.estimator:
             # However large the state, it does not drown what else the memory has to learn.
             share = min(1, FULLY_WEIGHTED_FEATURES / max(agent.estimator.counts.size, 1))
             self.weights["state"] = settings.state * share
         if agent.foresight:
-            self.weights["foresight"] = settings.foresight * FORESIGHT_WEIGHT
+            self.weights["foresight"] = (
+                settings.foresight * FORESIGHT_WEIGHTS[settings.attention > 0]
+            )
         self._centre: Tensor | None = None
         self._errors: deque[Tensor] = deque(maxlen=32)
 

@@ -11,8 +11,8 @@ from believer.train.objectives.base import Metrics, Objective
 from believer.train.objectives.code import sample_codes
 
 LEAST_VARIANCE = 0.1
-VARIETY, BAND = 0.95, 0.1  # Of the greatest entropy: where its bonus begins, and grows over.
-HOLD_UNTIL, EXPLORE_UNTIL = 0.15, 0.7  # Of the policy phase.
+VARIETY, BAND = 0.92, 0.1  # Of the greatest entropy: where its bonus begins, and grows over.
+HOLD_UNTIL, EXPLORE_UNTIL = 0.35, 0.75  # Of the policy phase.
 IGNORANT = 0.1  # A belief that misses this share of the hidden state has much to find out.
 MEASURED = 512  # Frames of a rollout.
 

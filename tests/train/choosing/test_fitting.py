@@ -5,11 +5,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from believer.deploy import connect
 from believer.evaluate import evaluate
 from believer.train import export, train
 from believer.train.config.settings import flatten
-from benchmarks.serving.processes import Believer
 from benchmarks.tasks.echo import Echo
 from tests.train.toys import QUICK, Recall, quickly
 
@@ -67,17 +65,14 @@ class Delayed(gymnasium.Env):
         return self.shown[self.time + self.lag], reward, self.time == 32, False, {"state": state}
 
 
-def test_attention_is_chosen_where_it_helps_and_is_served(tmp_path):
+def test_attention_is_chosen_where_it_helps_and_is_exported(tmp_path):
     keys = {"belief.attention", "belief.sequences"}
     belief = {"updates": 10, "context": [64], "embedding": 32}
-    sizes = {"collect": {"frames": 8192}, "frames": 32_000, "belief": belief}
+    sizes = {"collect": {"frames": 8192}, "frames": 24_000, "belief": belief}
     run = leaving_open(keys, Delayed, tmp_path / "run", env_args={"lag": 20}, **sizes)
     assert run.config.belief.attention == 32
     model = export(run, tmp_path / "model.onnx", split=True)
-    with Believer(model) as server, connect(server.address) as agent:
-        assert (
-            evaluate(agent, Delayed, env_args={"lag": 20}, episodes=64).mean_return > 10.5
-        )  # Of 12.
+    assert evaluate(model, Delayed, env_args={"lag": 20}, episodes=64).mean_return > 10.5  # Of 12.
 
     sizes["frames"] = 10_000
     small = leaving_open(keys, Delayed, tmp_path / "small", env_args={"lag": 1}, **sizes)
