@@ -50,14 +50,6 @@ RUNS = {
     "a return's target, by a step's reward": (long_episodes, {"target": 0.1, **FROZEN}, "failed"),
     "guessing": ("sphinx", QUICKEST, "levelled improving unknown failed"),
     "listening for ever": ("tiger", {"frames": 30_000, **QUICKEST}, "levelled improving unknown"),
-    "learning slowly": (
-        Recall,
-        {
-            "policy": {"rate": 1e-3, "exploration": 0, "information": 0, "epochs": 1},
-            "anneal": False,
-        },
-        "improving",
-    ),
     "a threshold missed": (Solvable, QUICKEST, "failed"),
     "no memory": ("t-maze", {"env_args": {"length": 2}, **QUICKEST}, "failed"),
     "no memory, and no end": (Endless, QUICKEST, "failed"),
@@ -111,13 +103,9 @@ def test_a_target_ends_the_run_and_a_higher_one_resumes_it(tmp_path):
 
 
 def test_the_command_of_an_improving_run_resumes_it(tmp_path):
-    slowly = {
-        "env_args": {"length": 1},
-        "method": "recurrent",
-        "policy": {"rate": 1e-3, "epochs": 1},
-        "anneal": False,
-    }
-    _, verdict = quickly("t-maze", tmp_path / "my run", **slowly).examine()
+    policy = {"rate": 1e-3, "exploration": 0, "information": 0, "epochs": 1}
+    slowly = {"policy": policy, "anneal": False}
+    _, verdict = quickly("tests.train.toys:Recall", tmp_path / "my run", **slowly).examine()
     assert verdict.word == "improving", verdict
     result = CliRunner().invoke(app, shlex.split(verdict.advice.partition(": believer ")[2]))
     assert result.exit_code == 0, result.output

@@ -27,7 +27,7 @@ def test_the_oracle_fades_in_lanes_that_never_end():
 def test_exploration_keeps_play_varied_while_the_belief_is_ignorant():
     shared, player = untrained(Endless)
     rollout, guidance = rollout_of(player), Guidance(shared)
-    for variety, progress, weight in [(1, 0, 0), (0.9, 0, 0.3), (0.5, 0.5, 0), (0.5, 0.15, 0.6)]:
+    for variety, progress, weight in [(1, 0, 0), (0.87, 0, 0.3), (0.5, 0.6, 0), (0.5, 0.35, 0.6)]:
         rollout.log_probability[:] = -variety * math.log(2)
         guidance.learn(rollout, progress)
         assert rollout.exploration.item() == pytest.approx(weight, abs=1e-4)
