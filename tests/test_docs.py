@@ -122,6 +122,10 @@ def test_the_hooks_example(tmp_path, monkeypatch, capsys):
     assert 2000 < int(capsys.readouterr().out.splitlines()[-1].split()[0]) < 5000
 
 
+def test_the_evaluation_example():
+    assert execute(blocks("evaluation.md", "python")[0])["model"].difference > 5
+
+
 def test_a_model_runs_on_onnxruntime_alone(monkeypatch):
     monkeypatch.chdir(ROOT)
     execute(blocks("model-file.md", "python")[0])

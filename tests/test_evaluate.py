@@ -17,7 +17,7 @@ from believer.errors import BelieverError
 from believer.evaluate import evaluate, record
 from tests.deploy.models import build
 from tests.envs.toys import Counter, Sampler
-from tests.train.toys import quickly
+from tests.train.toys import Recall, quickly
 
 
 @pytest.fixture
@@ -198,3 +198,12 @@ def test_the_command_compares_a_run_folder_with_a_model(tmp_path):
     shipped, trained = json.loads(CliRunner().invoke(app, words).stdout)
     assert (shipped["target"], trained["target"]) == ("tiger", str(run.path))
     assert trained["difference"] < -2 * trained["difference_stderr"]
+
+
+def test_the_numbers_in_info_are_averaged():
+    class Thrifty(Recall):
+        def step(self, action):
+            *outcome, info = super().step(action)
+            return *outcome, info | {"fuel": self.time, "name": "text"}
+
+    assert evaluate(lambda _: 0, Thrifty, episodes=3).info["fuel"] == 2.5

@@ -91,6 +91,7 @@ def _for_people(result: "Evaluation", first: str) -> str:
         )
     if result.success_rate is not None:
         lines.append(f"success  {result.success_rate:.1%}")
+    lines += [f"info     {name}: {mean:.4g}" for name, mean in result.info.items()]
     if result.episodes_cut:
         lines.append(
             f"{result.episodes_cut:,} episodes had not ended after {result.max_steps:,} steps and "

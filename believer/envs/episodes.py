@@ -23,6 +23,7 @@ class Outcomes:
     successes: np.ndarray | None  # None if the task does not report success.
     cut: np.ndarray  # The episode had not ended after `max_steps`.
     max_steps: int
+    info: dict[str, float]  # The mean of each number in the steps' infos.
 
     @property
     def stderr(self) -> float:
@@ -50,6 +51,7 @@ def play(
     """
     cap = max_steps or max(simulator.time_limit or 0, STEP_CAP)
     lanes = simulator.lanes
+    simulator.take_infos()  # Those of earlier play.
     returns, lengths = np.zeros(episodes), np.zeros(episodes, np.int64)
     successes, cut = np.zeros(episodes, bool), np.zeros(episodes, bool)
     reports_success = False
@@ -80,4 +82,5 @@ def play(
             total[done] = length[done] = 0
             episode[done] += lanes
             playing[done] = ended[done] & (episode[done] < episodes) & (not paired)
-    return Outcomes(returns, lengths, successes if reports_success else None, cut, cap)
+    info = {name: total / count for name, (total, count) in simulator.take_infos().items()}
+    return Outcomes(returns, lengths, successes if reports_success else None, cut, cap, info)

@@ -33,6 +33,7 @@ class Evaluation:
     best_return: float | None  # Where the task knows it.
     max_steps: int
     episodes_cut: int  # How many had not ended after `max_steps`.
+    info: dict[str, float]  # The mean of each number in the steps' infos.
     difference: float | None  # From the first of several targets, on the same episodes.
     difference_stderr: float | None
 
@@ -134,6 +135,7 @@ def _summary(
         best_return=best_return,
         max_steps=outcomes.max_steps,
         episodes_cut=int(outcomes.cut.sum()),
+        info=outcomes.info,
         difference=None if gains is None else float(gains.mean()),
         difference_stderr=None if gains is None else standard_error(gains),
     )
