@@ -11,9 +11,15 @@ A model is one step of the agent, as a pure function over a batch of B lanes.
     outputs  action                      [B, *shape]        as the environment takes it
              next_memory                 [B, memory_size]
              belief_mean, belief_spread  [B, code_size]     (models with a belief)
+             state.NAME.mean, .std       [B, *shape]        in the state's own units
+             state.NAME.probabilities    [B, *shape, V]     over a discrete part's V values
+             surprise                    [B]                from 0 to 1
 
 The first `action_noise_size` columns of noise sample the action, and zeros there give the most
 likely one. The remaining columns, if any, sample the belief.
+
+The first `surprise_memory_size` columns of memory serve only the surprise, and zeros there make it
+begin afresh. A graph that has them calls the other columns ACTING_MEMORY and NEXT_ACTING_MEMORY.
 """
 
 import math
@@ -34,12 +40,14 @@ from pydantic import (
     field_validator,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "believer"  # The ONNX metadata entry that holds a ModelSpec as JSON.
+ACTING_MEMORY, NEXT_ACTING_MEMORY = "acting_memory", "next_acting_memory"
 NO_BOUND = 1e38  # A bound near the largest float32 stands for none.
 _PLAIN = {int, float, bool, np.int64, np.float32, np.float64}
 
 Kind = Literal["box", "discrete", "multi_discrete", "multi_binary"]
+Layout = dict[str, tuple[str, tuple[int, ...]]]  # name: (dtype, shape for one lane)
 
 
 class Frozen(BaseModel):
@@ -90,6 +98,22 @@ class Field(Frozen):
         for key in self.path:
             value = value[key]
         return value
+
+
+class StatePart(Field):
+    """An array of the state that a model estimates."""
+
+    output: str  # What the names of its outputs begin with: `state.joint.0`.
+    moments: bool  # It has a mean and a standard deviation.
+    values: tuple[int | float, ...] = ()  # It has a probability for each of these.
+    precision: Literal["float32", "float64"] = "float32"  # Of its outputs.
+
+    def outputs(self) -> dict[str, tuple[int, ...]]:
+        """Their names, and their shapes for one lane."""
+        shapes = {"mean": self.shape, "std": self.shape} if self.moments else {}
+        if self.values:
+            shapes["probabilities"] = (*self.shape, len(self.values))
+        return {f"{self.output}.{name}": shape for name, shape in shapes.items()}
 
 
 def nest(fields: Iterable[Field], arrays: Iterable[Any]) -> Any:
@@ -184,6 +208,8 @@ class ModelSpec(Interface):
     noise_size: int
     action_noise_size: int
     code_size: int  # 0 for a model without a belief.
+    state: tuple[StatePart, ...] = ()
+    surprise_memory_size: int = 0  # 0 for a model without a surprise.
     task: str
     env_args: Annotated[dict[str, Any], *WITH_TUPLES] = {}
     config: dict[str, Any] = {}
@@ -196,6 +222,14 @@ class ModelSpec(Interface):
     def _names_no_folder(cls, value: Any) -> Any:
         """A model travels, and a server shows this to its clients."""
         return without_folders(value)
+
+    def belief_outputs(self) -> Layout:
+        """The outputs beside the action and the memory."""
+        code = ("belief_mean", "belief_spread") if self.code_size else ()
+        layout: Layout = dict.fromkeys(code, ("float32", (self.code_size,)))
+        for part in self.state:
+            layout |= {name: (part.precision, shape) for name, shape in part.outputs().items()}
+        return layout | ({"surprise": ("float32", ())} if self.surprise_memory_size else {})
 
 
 def without_folders(value: Any) -> Any:

@@ -37,6 +37,9 @@ def serve(
     metrics_address: Annotated[
         str | None, Option(help="Serve Prometheus metrics here, over plain HTTP.")
     ] = None,
+    watch_surprise: Annotated[
+        bool, Option(help="Work out every step's surprise, and add it to the metrics.")
+    ] = False,
     tls_cert: Annotated[Path | None, Option(help="The server's certificate chain.")] = None,
     tls_key: TlsKey = None,
     tls_client_ca: Annotated[
@@ -87,6 +90,7 @@ def serve(
         address=address,
         health_address=health_address,
         metrics_address=metrics_address,
+        watch_surprise=watch_surprise,
         device=device,
         threads=threads,
         workers=workers,

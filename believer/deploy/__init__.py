@@ -15,9 +15,9 @@ from believer.deploy.client.awaited import (
     AsyncVectorSession,
     connect_async,
 )
+from believer.deploy.client.belief import Belief, Estimate
 from believer.deploy.client.blocking import connect
 from believer.deploy.client.connection import SCHEME, ConnectOptions
-from believer.deploy.client.conversation import Belief
 from believer.deploy.errors import (
     DeadlineExceeded,
     InvalidRequest,
@@ -39,6 +39,7 @@ __all__ = [
     "Belief",
     "ConnectOptions",
     "DeadlineExceeded",
+    "Estimate",
     "InvalidRequest",
     "ModelError",
     "NotFound",

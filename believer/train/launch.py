@@ -23,6 +23,7 @@ from believer.train.config import settings
 from believer.train.config.schema import Config
 from believer.train.data.experience import Experience
 from believer.train.data.logged import read_logged
+from believer.train.exporting.graphs import Wiring
 from believer.train.exporting.writing import compile_agent
 from believer.train.loop import HeadStart, Trainer
 from believer.train.methods import METHODS
@@ -169,4 +170,5 @@ def _check_export(config: Config, simulator: Simulator) -> None:
     lanes = Lanes(simulator, config.seed, config.clock, torch.device("cpu"))
     actions, generator = make_actions(simulator.interface.action), torch.Generator()
     played = Experience.stack([lanes.step_at_random(actions, generator) for _ in range(3)])
-    compile_agent(Networks.fitted_to(simulator, config, played.flatten()).agent, played, Scores())
+    agent = Networks.fitted_to(simulator, config, played.flatten()).agent
+    compile_agent(Wiring(agent), played, Scores())

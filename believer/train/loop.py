@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from believer.envs.simulator import Simulator
+from believer.train.calibration.fitting import calibrate
 from believer.train.choosing.discount import choose_discount
 from believer.train.choosing.fitting import Fitting
 from believer.train.choosing.runaway import choose_limit, cut_short
@@ -259,6 +260,9 @@ class Trainer:
         fresh = self._hold_out(networks, is_trial=False)
         if fresh.episodes:
             self.run.save_episodes("held-out", fresh.episodes)
+        plays = (fresh.played, trial.played if self.keeper.chose_latest else None)
+        seconds = self.budget.last_second - self.budget.elapsed()
+        chosen.tensors |= calibrate(networks.agent.cpu(), self.sources.latest, plays, seconds)
         self.keeper.crown(chosen, fresh.score, fresh.openings)
         self.budget.finish()
         self._save()

@@ -13,7 +13,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x62\x65liever/v1/agent.proto\x12\x0b\x62\x65liever.v1\"&\n\x06Tensor\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0e\n\x06values\x18\x02 \x03(\x01\"\\\n\x05\x46ield\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05\x64type\x18\x03 \x01(\t\x12\r\n\x05shape\x18\x04 \x03(\r\x12\x0b\n\x03low\x18\x05 \x03(\x01\x12\x0c\n\x04high\x18\x06 \x03(\x01\"\xad\x01\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06sha256\x18\x02 \x01(\t\x12\'\n\x0bobservation\x18\x03 \x03(\x0b\x32\x12.believer.v1.Field\x12\"\n\x06\x61\x63tion\x18\x04 \x01(\x0b\x32\x12.believer.v1.Field\x12\x11\n\tmask_size\x18\x05 \x01(\r\x12\x13\n\x0b\x62\x65lief_size\x18\x06 \x01(\r\x12\x11\n\tspec_json\x18\x07 \x01(\t\"\x11\n\x0f\x44\x65scribeRequest\"3\n\rDescribeReply\x12\"\n\x06models\x18\x01 \x03(\x0b\x32\x12.believer.v1.Model\"\\\n\x0bOpenRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05lanes\x18\x02 \x01(\r\x12\x11\n\x04seed\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\x13\n\x0bmost_likely\x18\x04 \x01(\x08\x42\x07\n\x05_seed\"\xab\x01\n\tOpenReply\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12!\n\x05model\x18\x02 \x01(\x0b\x32\x12.believer.v1.Model\x12\r\n\x05lanes\x18\x03 \x01(\r\x12\x14\n\x0cidle_seconds\x18\x04 \x01(\x01\x12\x19\n\x11max_message_bytes\x18\x05 \x01(\x04\x12\x10\n\x08restarts\x18\x06 \x03(\r\x12\x15\n\rtakes_bundles\x18\x07 \x01(\x08\"\xd6\x01\n\x0bStepRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\x04\x12(\n\x0bobservation\x18\x03 \x03(\x0b\x32\x13.believer.v1.Tensor\x12\r\n\x05lanes\x18\x04 \x03(\r\x12\r\n\x05\x66irst\x18\x05 \x03(\x08\x12%\n\x08\x65xecuted\x18\x06 \x01(\x0b\x32\x13.believer.v1.Tensor\x12!\n\x04mask\x18\x07 \x01(\x0b\x32\x13.believer.v1.Tensor\x12\x13\n\x0bwith_belief\x18\x08 \x01(\x08\"\xb7\x01\n\tStepReply\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12#\n\x06\x61\x63tion\x18\x02 \x01(\x0b\x32\x13.believer.v1.Tensor\x12(\n\x0b\x62\x65lief_mean\x18\x03 \x01(\x0b\x32\x13.believer.v1.Tensor\x12*\n\rbelief_spread\x18\x04 \x01(\x0b\x32\x13.believer.v1.Tensor\x12!\n\x05\x65rror\x18\x05 \x01(\x0b\x32\x12.believer.v1.Error\"\x1a\n\x06\x42undle\x12\x10\n\x08messages\x18\x01 \x03(\x0c\"&\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\"!\n\x0bSaveRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\"+\n\x0cSnapshotPart\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\r\n\x05model\x18\x02 \x01(\t\"\"\n\x0c\x43loseRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\"\x0c\n\nCloseReply2\x91\x04\n\x05\x41gent\x12\x44\n\x08\x44\x65scribe\x12\x1c.believer.v1.DescribeRequest\x1a\x1a.believer.v1.DescribeReply\x12?\n\x0bOpenSession\x12\x18.believer.v1.OpenRequest\x1a\x16.believer.v1.OpenReply\x12\x38\n\x04Step\x12\x18.believer.v1.StepRequest\x1a\x16.believer.v1.StepReply\x12=\n\x05Steps\x12\x18.believer.v1.StepRequest\x1a\x16.believer.v1.StepReply(\x01\x30\x01\x12\x37\n\x07\x42undles\x12\x13.believer.v1.Bundle\x1a\x13.believer.v1.Bundle(\x01\x30\x01\x12\x44\n\x0bSaveSession\x12\x18.believer.v1.SaveRequest\x1a\x19.believer.v1.SnapshotPart0\x01\x12\x45\n\x0eRestoreSession\x12\x19.believer.v1.SnapshotPart\x1a\x16.believer.v1.OpenReply(\x01\x12\x42\n\x0c\x43loseSession\x12\x19.believer.v1.CloseRequest\x1a\x17.believer.v1.CloseReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x62\x65liever/v1/agent.proto\x12\x0b\x62\x65liever.v1\"&\n\x06Tensor\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0e\n\x06values\x18\x02 \x03(\x01\"\\\n\x05\x46ield\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05\x64type\x18\x03 \x01(\t\x12\r\n\x05shape\x18\x04 \x03(\r\x12\x0b\n\x03low\x18\x05 \x03(\x01\x12\x0c\n\x04high\x18\x06 \x03(\x01\"I\n\x0bStateOutput\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\r\x12\x0e\n\x06values\x18\x03 \x03(\x01\x12\r\n\x05\x64type\x18\x04 \x01(\t\"\xec\x01\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06sha256\x18\x02 \x01(\t\x12\'\n\x0bobservation\x18\x03 \x03(\x0b\x32\x12.believer.v1.Field\x12\"\n\x06\x61\x63tion\x18\x04 \x01(\x0b\x32\x12.believer.v1.Field\x12\x11\n\tmask_size\x18\x05 \x01(\r\x12\x13\n\x0b\x62\x65lief_size\x18\x06 \x01(\r\x12\x11\n\tspec_json\x18\x07 \x01(\t\x12\'\n\x05state\x18\x08 \x03(\x0b\x32\x18.believer.v1.StateOutput\x12\x14\n\x0chas_surprise\x18\t \x01(\x08\"\x11\n\x0f\x44\x65scribeRequest\"3\n\rDescribeReply\x12\"\n\x06models\x18\x01 \x03(\x0b\x32\x12.believer.v1.Model\"\\\n\x0bOpenRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05lanes\x18\x02 \x01(\r\x12\x11\n\x04seed\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\x13\n\x0bmost_likely\x18\x04 \x01(\x08\x42\x07\n\x05_seed\"\xab\x01\n\tOpenReply\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12!\n\x05model\x18\x02 \x01(\x0b\x32\x12.believer.v1.Model\x12\r\n\x05lanes\x18\x03 \x01(\r\x12\x14\n\x0cidle_seconds\x18\x04 \x01(\x01\x12\x19\n\x11max_message_bytes\x18\x05 \x01(\x04\x12\x10\n\x08restarts\x18\x06 \x03(\r\x12\x15\n\rtakes_bundles\x18\x07 \x01(\x08\"\xd6\x01\n\x0bStepRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\x04\x12(\n\x0bobservation\x18\x03 \x03(\x0b\x32\x13.believer.v1.Tensor\x12\r\n\x05lanes\x18\x04 \x03(\r\x12\r\n\x05\x66irst\x18\x05 \x03(\x08\x12%\n\x08\x65xecuted\x18\x06 \x01(\x0b\x32\x13.believer.v1.Tensor\x12!\n\x04mask\x18\x07 \x01(\x0b\x32\x13.believer.v1.Tensor\x12\x13\n\x0bwith_belief\x18\x08 \x01(\x08\"\x82\x02\n\tStepReply\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12#\n\x06\x61\x63tion\x18\x02 \x01(\x0b\x32\x13.believer.v1.Tensor\x12(\n\x0b\x62\x65lief_mean\x18\x03 \x01(\x0b\x32\x13.believer.v1.Tensor\x12*\n\rbelief_spread\x18\x04 \x01(\x0b\x32\x13.believer.v1.Tensor\x12!\n\x05\x65rror\x18\x05 \x01(\x0b\x32\x12.believer.v1.Error\x12\"\n\x05state\x18\x06 \x03(\x0b\x32\x13.believer.v1.Tensor\x12%\n\x08surprise\x18\x07 \x01(\x0b\x32\x13.believer.v1.Tensor\"\x1a\n\x06\x42undle\x12\x10\n\x08messages\x18\x01 \x03(\x0c\"&\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\"!\n\x0bSaveRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\"+\n\x0cSnapshotPart\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\r\n\x05model\x18\x02 \x01(\t\"\"\n\x0c\x43loseRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\"\x0c\n\nCloseReply2\x91\x04\n\x05\x41gent\x12\x44\n\x08\x44\x65scribe\x12\x1c.believer.v1.DescribeRequest\x1a\x1a.believer.v1.DescribeReply\x12?\n\x0bOpenSession\x12\x18.believer.v1.OpenRequest\x1a\x16.believer.v1.OpenReply\x12\x38\n\x04Step\x12\x18.believer.v1.StepRequest\x1a\x16.believer.v1.StepReply\x12=\n\x05Steps\x12\x18.believer.v1.StepRequest\x1a\x16.believer.v1.StepReply(\x01\x30\x01\x12\x37\n\x07\x42undles\x12\x13.believer.v1.Bundle\x1a\x13.believer.v1.Bundle(\x01\x30\x01\x12\x44\n\x0bSaveSession\x12\x18.believer.v1.SaveRequest\x1a\x19.believer.v1.SnapshotPart0\x01\x12\x45\n\x0eRestoreSession\x12\x19.believer.v1.SnapshotPart\x1a\x16.believer.v1.OpenReply(\x01\x12\x42\n\x0c\x43loseSession\x12\x19.believer.v1.CloseRequest\x1a\x17.believer.v1.CloseReplyb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'believer.v1.agent_pb2', globals())
@@ -24,32 +24,34 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _TENSOR._serialized_end=78
   _FIELD._serialized_start=80
   _FIELD._serialized_end=172
-  _MODEL._serialized_start=175
-  _MODEL._serialized_end=348
-  _DESCRIBEREQUEST._serialized_start=350
-  _DESCRIBEREQUEST._serialized_end=367
-  _DESCRIBEREPLY._serialized_start=369
-  _DESCRIBEREPLY._serialized_end=420
-  _OPENREQUEST._serialized_start=422
-  _OPENREQUEST._serialized_end=514
-  _OPENREPLY._serialized_start=517
-  _OPENREPLY._serialized_end=688
-  _STEPREQUEST._serialized_start=691
-  _STEPREQUEST._serialized_end=905
-  _STEPREPLY._serialized_start=908
-  _STEPREPLY._serialized_end=1091
-  _BUNDLE._serialized_start=1093
-  _BUNDLE._serialized_end=1119
-  _ERROR._serialized_start=1121
-  _ERROR._serialized_end=1159
-  _SAVEREQUEST._serialized_start=1161
-  _SAVEREQUEST._serialized_end=1194
-  _SNAPSHOTPART._serialized_start=1196
-  _SNAPSHOTPART._serialized_end=1239
-  _CLOSEREQUEST._serialized_start=1241
-  _CLOSEREQUEST._serialized_end=1275
-  _CLOSEREPLY._serialized_start=1277
-  _CLOSEREPLY._serialized_end=1289
-  _AGENT._serialized_start=1292
-  _AGENT._serialized_end=1821
+  _STATEOUTPUT._serialized_start=174
+  _STATEOUTPUT._serialized_end=247
+  _MODEL._serialized_start=250
+  _MODEL._serialized_end=486
+  _DESCRIBEREQUEST._serialized_start=488
+  _DESCRIBEREQUEST._serialized_end=505
+  _DESCRIBEREPLY._serialized_start=507
+  _DESCRIBEREPLY._serialized_end=558
+  _OPENREQUEST._serialized_start=560
+  _OPENREQUEST._serialized_end=652
+  _OPENREPLY._serialized_start=655
+  _OPENREPLY._serialized_end=826
+  _STEPREQUEST._serialized_start=829
+  _STEPREQUEST._serialized_end=1043
+  _STEPREPLY._serialized_start=1046
+  _STEPREPLY._serialized_end=1304
+  _BUNDLE._serialized_start=1306
+  _BUNDLE._serialized_end=1332
+  _ERROR._serialized_start=1334
+  _ERROR._serialized_end=1372
+  _SAVEREQUEST._serialized_start=1374
+  _SAVEREQUEST._serialized_end=1407
+  _SNAPSHOTPART._serialized_start=1409
+  _SNAPSHOTPART._serialized_end=1452
+  _CLOSEREQUEST._serialized_start=1454
+  _CLOSEREQUEST._serialized_end=1488
+  _CLOSEREPLY._serialized_start=1490
+  _CLOSEREPLY._serialized_end=1502
+  _AGENT._serialized_start=1505
+  _AGENT._serialized_end=2034
 # @@protoc_insertion_point(module_scope)

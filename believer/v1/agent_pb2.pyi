@@ -56,22 +56,26 @@ class Field(_message.Message):
     def __init__(self, name: _Optional[str] = ..., kind: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., low: _Optional[_Iterable[float]] = ..., high: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ["action", "belief_size", "mask_size", "name", "observation", "sha256", "spec_json"]
+    __slots__ = ["action", "belief_size", "has_surprise", "mask_size", "name", "observation", "sha256", "spec_json", "state"]
     ACTION_FIELD_NUMBER: _ClassVar[int]
     BELIEF_SIZE_FIELD_NUMBER: _ClassVar[int]
+    HAS_SURPRISE_FIELD_NUMBER: _ClassVar[int]
     MASK_SIZE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     SHA256_FIELD_NUMBER: _ClassVar[int]
     SPEC_JSON_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
     action: Field
     belief_size: int
+    has_surprise: bool
     mask_size: int
     name: str
     observation: _containers.RepeatedCompositeFieldContainer[Field]
     sha256: str
     spec_json: str
-    def __init__(self, name: _Optional[str] = ..., sha256: _Optional[str] = ..., observation: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., action: _Optional[_Union[Field, _Mapping]] = ..., mask_size: _Optional[int] = ..., belief_size: _Optional[int] = ..., spec_json: _Optional[str] = ...) -> None: ...
+    state: _containers.RepeatedCompositeFieldContainer[StateOutput]
+    def __init__(self, name: _Optional[str] = ..., sha256: _Optional[str] = ..., observation: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., action: _Optional[_Union[Field, _Mapping]] = ..., mask_size: _Optional[int] = ..., belief_size: _Optional[int] = ..., spec_json: _Optional[str] = ..., state: _Optional[_Iterable[_Union[StateOutput, _Mapping]]] = ..., has_surprise: bool = ...) -> None: ...
 
 class OpenReply(_message.Message):
     __slots__ = ["idle_seconds", "lanes", "max_message_bytes", "model", "restarts", "session_id", "takes_bundles"]
@@ -117,19 +121,35 @@ class SnapshotPart(_message.Message):
     model: str
     def __init__(self, data: _Optional[bytes] = ..., model: _Optional[str] = ...) -> None: ...
 
+class StateOutput(_message.Message):
+    __slots__ = ["dtype", "name", "shape", "values"]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    dtype: str
+    name: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    values: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, name: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., values: _Optional[_Iterable[float]] = ..., dtype: _Optional[str] = ...) -> None: ...
+
 class StepReply(_message.Message):
-    __slots__ = ["action", "belief_mean", "belief_spread", "error", "step"]
+    __slots__ = ["action", "belief_mean", "belief_spread", "error", "state", "step", "surprise"]
     ACTION_FIELD_NUMBER: _ClassVar[int]
     BELIEF_MEAN_FIELD_NUMBER: _ClassVar[int]
     BELIEF_SPREAD_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
+    SURPRISE_FIELD_NUMBER: _ClassVar[int]
     action: Tensor
     belief_mean: Tensor
     belief_spread: Tensor
     error: Error
+    state: _containers.RepeatedCompositeFieldContainer[Tensor]
     step: int
-    def __init__(self, step: _Optional[int] = ..., action: _Optional[_Union[Tensor, _Mapping]] = ..., belief_mean: _Optional[_Union[Tensor, _Mapping]] = ..., belief_spread: _Optional[_Union[Tensor, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
+    surprise: Tensor
+    def __init__(self, step: _Optional[int] = ..., action: _Optional[_Union[Tensor, _Mapping]] = ..., belief_mean: _Optional[_Union[Tensor, _Mapping]] = ..., belief_spread: _Optional[_Union[Tensor, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., state: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., surprise: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
 
 class StepRequest(_message.Message):
     __slots__ = ["executed", "first", "lanes", "mask", "observation", "session_id", "step", "with_belief"]

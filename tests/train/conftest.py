@@ -1,7 +1,7 @@
 import pytest
 
 from believer.train import export
-from tests.train.toys import Recall, quickly
+from tests.train.toys import Cart, Recall, quickly
 
 
 @pytest.fixture(scope="session")
@@ -13,3 +13,14 @@ def run(tmp_path_factory):
 @pytest.fixture(scope="session")
 def exported(run):
     return export(run, run.path.with_name("recall.onnx"), split=True)
+
+
+@pytest.fixture(scope="session")
+def cart_run(tmp_path_factory):
+    return quickly(Cart, tmp_path_factory.mktemp("cart") / "run", frames=48_000)
+
+
+@pytest.fixture(scope="session")
+def cart(cart_run):
+    """A model with a nested estimate of the state, and a surprise."""
+    return export(cart_run, cart_run.path.with_name("cart.onnx"))

@@ -107,3 +107,34 @@ def frames_of(reward, first=None, **columns):
     flags = {"terminated": no, "truncated": no, "counted": ~no, "oracle": no} | given
     begins = no if first is None else torch.tensor(first).bool()
     return Experience([place], [place], None, begins, place, place, reward, **flags)
+
+
+class Cart(gymnasium.Env):
+    """A cart on a spring, with a fine position sensor and a lamp that lies one time in five."""
+
+    observation_space = spaces.Dict(lamp=spaces.Discrete(2), x=spaces.Box(-np.inf, np.inf, (1,)))
+    action_space = spaces.Box(-1, 1, (1,))
+    state_space = spaces.Dict(
+        load=spaces.Discrete(2, start=7),
+        motion=spaces.Dict(x=spaces.Box(-np.inf, np.inf, (1,)), 速度=spaces.Box(-np.inf, np.inf)),
+    )
+
+    def __init__(self, gain=1):
+        self.gain = gain
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.v = self.np_random.normal(size=2)
+        self.load, self.time = int(self.np_random.integers(2)), 0
+        return self.show()
+
+    def step(self, action):
+        self.v += self.gain * action[0] - 0.3 * (self.x + self.v) + 0.05 * self.np_random.normal()
+        self.x, self.time = self.x + 0.5 * self.v, self.time + 1
+        observation, info = self.show()
+        return observation, -abs(self.x), False, self.time == 20, info
+
+    def show(self):
+        x, lamp = np.float32([self.x]), self.load ^ int(self.np_random.random() < 0.2)
+        motion = {"x": 100 * x + 5, "速度": np.float32([1000 * self.v])}  # In other units.
+        return {"lamp": lamp, "x": x}, {"state": {"load": 7 + self.load, "motion": motion}}

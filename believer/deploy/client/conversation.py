@@ -6,10 +6,11 @@ The in-process, blocking and asyncio sessions differ only in how they get a step
 from dataclasses import replace
 from functools import lru_cache
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from believer.deploy.client.belief import Belief
 from believer.deploy.client.encoding import Encoder
 from believer.deploy.errors import (
     InvalidRequest,
@@ -22,15 +23,8 @@ from believer.deploy.errors import (
 from believer.deploy.files import read_spec
 from believer.deploy.session.messages import read_reply, write_request
 from believer.deploy.session.snapshot import Snapshot
-from believer.deploy.session.step import BELIEF, Step
+from believer.deploy.session.step import Step
 from believer.v1 import agent_pb2 as pb
-
-
-class Belief(NamedTuple):
-    """The mean and spread of the belief over the state's code: [code_size] for each lane."""
-
-    mean: np.ndarray
-    spread: np.ndarray
 
 
 def opening(
@@ -82,9 +76,10 @@ class Conversation:
         self._max_message_bytes = opened.max_message_bytes
         self._leading = () if self._single else (self.lanes,)
         self._action_index = (0, ...) if self.spec.action.kind == "box" else 0
-        self._extras = BELIEF if with_belief else ()
         # Only steps that cost alike, and little, may wait for each other.
         self._bundles = opened.takes_bundles and self._single and not with_belief
+        self._with_belief = with_belief
+        self._extras = tuple(self._encoder.formats.extras) if with_belief else ()
         self._closed = False
         self._ended: ServingError | None = None  # Why it can take no more steps.
         self._number = 0  # Of the last step that was sent and not refused.
@@ -108,8 +103,8 @@ class Conversation:
             raise self._ended.with_traceback(None)
         step = self._encoder.encode(self._leading, observation, first, lanes, executed, mask)
         step.number = self._number + 1
-        if self._extras:
-            step.extras = self._encoder.formats.offered(self._extras)
+        if self._with_belief:
+            step.extras = self._encoder.formats.belief()
         restarting = self._restarts and self._mark_restarts(step)
         if self._pending is not None:
             if not restarting and _is_retry(step, self._pending):
@@ -150,7 +145,8 @@ class Conversation:
     def _accept(self, results: list[np.ndarray]) -> Any:
         """The action, as the environment takes it."""
         if self._extras:
-            self.belief = Belief(*(rows[0] if self._single else rows for rows in results[1:]))
+            arrays = (rows[0] if self._single else rows for rows in results[1:])
+            self.belief = Belief.of(self.spec, dict(zip(self._extras, arrays, strict=True)))
         action = results[0][self._action_index] if self._single else results[0]
         self._pending = None
         return action

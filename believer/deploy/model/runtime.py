@@ -15,7 +15,8 @@ import onnxruntime
 
 from believer.deploy.errors import ModelError
 from believer.deploy.files import find_model, read_spec
-from believer.spec import METADATA_KEY, Field, ModelSpec
+from believer.deploy.model.cutting import acting_graph
+from believer.spec import METADATA_KEY, Field, Layout, ModelSpec
 
 DEVICES = ("auto", "cpu", "cuda")
 _CUDA = "CUDAExecutionProvider"
@@ -23,17 +24,20 @@ _CUDA = "CUDAExecutionProvider"
 _AUTO_CUDA_BYTES = 2 * 2**20
 _TIMED_LANES = (1, 4, 16, 64, 256)
 
-Layout = dict[str, tuple[str, tuple[int, ...]]]  # name: (dtype, shape for one lane)
-
 
 class Model:
     """One step of an agent as a pure function. Safe to call from several threads.
 
     `device` is where it runs, "cpu" or "cuda", and `device_reason` says why. Under "auto",
     batches too small to gain from the GPU stay on the CPU.
+
+    `acting` is the same agent without the state's estimate and the surprise, or the columns of
+    memory that only the surprise uses. `spec` stands in for the file's own metadata.
     """
 
-    def __init__(self, content: bytes, device: str = "cpu", threads: int = 1) -> None:
+    def __init__(
+        self, content: bytes, device: str = "cpu", threads: int = 1, spec: ModelSpec | None = None
+    ) -> None:
         if device not in DEVICES:
             raise ModelError(f"unknown device {device!r}: use one of {', '.join(DEVICES)}")
         self.content, self.size, self.threads = content, len(content), threads
@@ -43,13 +47,24 @@ class Model:
             metadata = self._session.get_modelmeta().custom_metadata_map
         except Exception as error:  # onnxruntime's errors share no narrower base.
             raise ModelError(f"damaged, or not an ONNX model ({brief(error)})") from None
-        self.spec = read_spec(metadata.get(METADATA_KEY))
+        self.spec = spec = spec or read_spec(metadata.get(METADATA_KEY))
         # An exporter may drop an input that the graph never reads.
         self._inputs = [node.name for node in self._session.get_inputs()]
         self._cuda_lanes = math.inf  # Batches of this many lanes or more go to the GPU.
         self._check_interface()
         self.device_reason = self._place(device)
         self.device = "cpu" if self._cuda_lanes == math.inf else "cuda"
+        self._acting = None
+        if spec.state or spec.surprise_memory_size:
+            bare: dict = {"state": (), "surprise_memory_size": 0, "code_size": 0}
+            bare["memory_size"] = spec.memory_size - spec.surprise_memory_size
+            self._acting = Model(
+                acting_graph(content), device, threads, spec.model_copy(update=bare)
+            )
+
+    @property
+    def acting(self) -> "Model":
+        return self._acting or self
 
     @classmethod
     def read(cls, model: str | Path, device: str = "cpu", threads: int = 1) -> "Model":
@@ -200,9 +215,7 @@ def _outputs(spec: ModelSpec) -> Layout:
         "action": (spec.action.dtype, spec.action.shape),
         "next_memory": ("float32", (spec.memory_size,)),
     }
-    if spec.code_size:
-        layout["belief_mean"] = layout["belief_spread"] = ("float32", (spec.code_size,))
-    return layout
+    return layout | spec.belief_outputs()
 
 
 def _blank_feeds(spec: ModelSpec, lanes: int) -> dict[str, np.ndarray]:

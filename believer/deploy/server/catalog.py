@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+from functools import partial
 from pathlib import Path
 
 from believer.deploy.files import find_model
@@ -11,13 +12,14 @@ from believer.deploy.network import choose_name
 from believer.deploy.server.config import ServerConfig
 from believer.deploy.server.metrics import Metrics
 from believer.deploy.session.engine import Engine
+from believer.deploy.session.run import Watcher
 from believer.errors import BelieverError
 
 log = logging.getLogger("believer.serve")
 
 
-def timed_engine(model: Model) -> Engine:
-    engine = Engine(model)
+def timed_engine(model: Model, watcher: Watcher | None = None) -> Engine:
+    engine = Engine(model, watcher)
     engine.measure_pace()
     return engine
 
@@ -25,12 +27,15 @@ def timed_engine(model: Model) -> Engine:
 class NamedModel:
     """The current version of one named model."""
 
-    def __init__(self, name: str, path: Path, config: ServerConfig) -> None:
+    def __init__(self, name: str, path: Path, config: ServerConfig, metrics: Metrics) -> None:
         self.name = name
         self.path = path
         # Taken before the read, so that a write during it is noticed at the next check.
         self.signature = _signature(path)
-        self.engine = timed_engine(Model.read(path, config.device, config.threads))
+        watcher = partial(metrics.surprises.observe, name) if config.watch_surprise else None
+        self.engine = timed_engine(Model.read(path, config.device, config.threads), watcher)
+        if watcher and not self.engine.spec.surprise_memory_size:
+            log.warning("%s has no surprise to watch: export it from a finished run", name)
         self.description = self.engine.describe(name)
 
     def __str__(self) -> str:
@@ -50,7 +55,7 @@ class Catalog:
             name, path = _name_and_path(argument)
             if name in self.entries:
                 raise BelieverError(f"two models are named {name!r}: rename one with NAME=MODEL")
-            self.entries[name] = NamedModel(name, path, config)
+            self.entries[name] = NamedModel(name, path, config, metrics)
 
     def choose(self, name: str) -> NamedModel:
         return self.entries[choose_name(self.entries, name)]
@@ -70,7 +75,8 @@ class Catalog:
 
     async def _reload(self, old: NamedModel) -> None:
         try:
-            new = await asyncio.to_thread(NamedModel, old.name, old.path, self._config)
+            given = (old.name, old.path, self._config, self._metrics)
+            new = await asyncio.to_thread(NamedModel, *given)
         except Exception as error:  # No file may take down the models that are serving.
             self._metrics.reloads.labels(old.name, "failed").inc()
             log.error("kept the old %s: %s", old.name, error)

@@ -95,6 +95,7 @@ class ServerConfig:
     address: str
     health_address: str | None
     metrics_address: str | None
+    watch_surprise: bool
     device: str
     threads: int
     workers: int
@@ -103,3 +104,7 @@ class ServerConfig:
     drain_seconds: float
     limits: Limits
     security: Security
+
+    def __post_init__(self) -> None:
+        if self.watch_surprise and not self.metrics_address:
+            raise BelieverError("--watch-surprise needs --metrics-address, where it is reported")

@@ -5,11 +5,11 @@ import numpy as np
 from believer.deploy.errors import InvalidRequest, ServingError
 from believer.deploy.model.noise import Noise, lane_keys
 from believer.deploy.model.runtime import Model, lowest
-from believer.deploy.session.run import Run
+from believer.deploy.session.run import Run, Watcher
 from believer.deploy.session.snapshot import Bytes, Header, damaged
 from believer.deploy.session.step import Records, Step
 from believer.deploy.session.tensors import Formats, all_finite
-from believer.spec import Field
+from believer.spec import Field, StatePart
 from believer.v1 import agent_pb2 as pb
 
 MAX_RUN_LANES = 512
@@ -18,11 +18,15 @@ _RUN_INPUT_BYTES = 2**19
 _RUN_WEIGHT_BYTES = 2**28  # The model's size times the lanes: about the multiplications.
 _SESSION_BYTES = 768  # Python's objects for a session, or Redis's.
 _REPLY_BYTES = 64  # Beside its tensors.
+_TENSOR_BYTES = 12  # Beside its elements.
 
 
 class Engine:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, watcher: Watcher | None = None) -> None:
+        """A `watcher` is shown the surprise of every step, whether or not that asked for it."""
         self.model = model
+        self._watcher = watcher if model.spec.surprise_memory_size else None
+        self._usual = usual = model if self._watcher else model.acting
         self.spec = spec = model.spec
         self.formats = Formats(spec)
         # All that a lane carries from one step to the next. Stores and snapshots hold these.
@@ -38,11 +42,12 @@ class Engine:
         self.record_bytes = self.record.itemsize
         input_bytes = self.record_bytes + sum(f.row_bytes for f in self.formats.observation)
         self.run_lanes = MAX_RUN_LANES  # The most that go through the model at once.
-        if model.device == "cpu":
-            fitting = min(_RUN_INPUT_BYTES // input_bytes, _RUN_WEIGHT_BYTES // model.size)
+        if usual.device == "cpu":
+            fitting = min(_RUN_INPUT_BYTES // input_bytes, _RUN_WEIGHT_BYTES // usual.size)
             self.run_lanes = min(max(fitting, 16) * model.threads, MAX_RUN_LANES)
         # The file, the weights as loaded and as packed for speed, and a run's activations.
-        self.resident_bytes = 3 * model.size + 16 * self.run_lanes * input_bytes
+        weights = sum(each.size for each in {model, model.acting})
+        self.resident_bytes = 3 * weights + 16 * self.run_lanes * input_bytes
         self.run_seconds = self.lane_seconds = 0.0  # See `measure_pace`.
         self._noise = Noise(spec.noise_size)
         self._lone_runs: list[Run] = []  # Idle ones, of one lane.
@@ -56,10 +61,12 @@ class Engine:
             mask_size=self.spec.mask_size,
             belief_size=self.spec.code_size,
             spec_json=self.spec.model_dump_json(),
+            state=[output for part in self.spec.state for output in _describe_outputs(part)],
+            has_surprise=bool(self.spec.surprise_memory_size),
         )
 
     def measure_pace(self) -> None:
-        one, full = self.model.seconds(1), self.model.seconds(self.run_lanes)
+        one, full = self._usual.seconds(1), self._usual.seconds(self.run_lanes)
         self.run_seconds, self.lane_seconds = one, max(full - one, 0) / self.run_lanes
 
     def seconds(self, lanes: int) -> float:
@@ -75,6 +82,7 @@ class Engine:
         for name in step.extras:
             format = self.formats.extras[name]
             size += step.count * (8 * format.size if step.as_values else format.row_bytes)
+            size += _TENSOR_BYTES
         return size
 
     def session_bytes(self, lanes: int, reply_bytes: int = 0) -> int:
@@ -133,7 +141,7 @@ class Engine:
         try:
             run = idle.pop()
         except IndexError:  # Other threads pop too, so a length check could go stale.
-            run = Run(self.model, self.formats, self.record, self._noise, lanes)
+            run = Run(self.model, self.formats, self.record, self._noise, lanes, self._watcher)
         run.take(steps)
         idle.append(run)
 
@@ -171,3 +179,15 @@ class Parts:
 
 def _describe_field(name: str, field: Field) -> pb.Field:
     return pb.Field(name=name, **field.model_dump(exclude={"path"}))
+
+
+def _describe_outputs(part: StatePart) -> list[pb.StateOutput]:
+    return [
+        pb.StateOutput(
+            name=name,
+            dtype=part.precision,
+            shape=shape,
+            values=part.values if name.endswith("probabilities") else (),
+        )
+        for name, shape in part.outputs().items()
+    ]

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError, Message
 from believer.deploy.errors import InvalidRequest, ServingError, from_status
 from believer.deploy.network import SMALL_BYTES
 from believer.deploy.session.large_request import LargeRequest
-from believer.deploy.session.step import BELIEF, Step, checked_lanes
+from believer.deploy.session.step import Step, checked_lanes
 from believer.deploy.session.tensors import VALUES_AT_ONCE, Formats, to_array
 from believer.v1 import agent_pb2 as pb
 
@@ -79,7 +79,7 @@ def read_request(request: pb.StepRequest, formats: Formats, session_lanes: int) 
     if (has_mask := request.HasField("mask")) or formats.mask:
         step.mask = formats.mask_format(has_mask).unpack(request.mask, count)
     if request.with_belief:
-        step.extras = formats.offered(BELIEF)
+        step.extras = formats.belief()
     return step
 
 
@@ -90,7 +90,7 @@ def write_reply(step: Step) -> bytes:
         reply.action.data = step.results[0].tobytes()
         return reply.SerializeToString()
     for name, rows in zip(("action", *step.extras), step.results, strict=True):
-        tensor = getattr(reply, name)
+        tensor = reply.state.add() if name.startswith("state") else getattr(reply, name)
         if step.as_values:
             flat = rows.ravel()
             for start in range(0, len(flat), VALUES_AT_ONCE):
@@ -111,6 +111,8 @@ def read_reply(payload: bytes, formats: Formats, extras: Sequence[str]) -> list[
     if reply.HasField("error"):
         raise from_status(reply.error.code, reply.error.message)
     results = [formats.action.array(bytearray(reply.action.data))]
-    for name in extras:
-        results.append(formats.extras[name].array(bytearray(getattr(reply, name).data)))
+    if extras:
+        tensors = (reply.belief_mean, reply.belief_spread, *reply.state, reply.surprise)
+        for name, tensor in zip(extras, tensors, strict=False):  # The last may be absent.
+            results.append(formats.extras[name].array(bytearray(tensor.data)))
     return results

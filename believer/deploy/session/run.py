@@ -16,7 +16,8 @@ from believer.deploy.session.step import Step
 from believer.deploy.session.tensors import Formats, all_finite
 
 _OUTPUTS = ("action", "next_memory")
-_ONE = np.array(1, np.uint64)
+Watcher = Callable[[np.ndarray], None]
+_ONE, _ZERO = np.array(1, np.uint64), np.array(0, np.float32)
 
 
 class Run:
@@ -24,14 +25,23 @@ class Run:
     used again, by one thread at a time."""
 
     def __init__(
-        self, model: Model, formats: Formats, record: np.dtype, noise: Noise, lanes: int
+        self,
+        model: Model,
+        formats: Formats,
+        record: np.dtype,
+        noise: Noise,
+        lanes: int,
+        watcher: Watcher | None,
     ) -> None:
+        self._watcher, self._outputs = watcher, (*_OUTPUTS, "surprise") if watcher else _OUTPUTS
         self._model, self._formats, self._draw = model, formats, noise
         self._record_bytes = record.itemsize
         self._records = np.empty(lanes * record.itemsize, np.uint8).data
         records = np.frombuffer(self._records, record)
         self._keys, self._taken = records["key"], records["steps"]
         self._memory, self._action = records["memory"], records["action"]
+        judging = model.spec.surprise_memory_size
+        self._judging, self._acting = self._memory[:, :judging], self._memory[:, judging:]
         self._first = np.empty(lanes, bool)
         self._noise = np.empty((lanes, model.spec.noise_size), np.float32)
         self._feeds = {
@@ -47,8 +57,6 @@ class Run:
             self._feeds[format.name] = format.array(data)
             self._given.append((data, format.row_bytes))
         self._checked = [(one, self._feeds[one.name]) for one in given if one.needs_check]
-        # Only the fields of a single record are contiguous, as binding needs.
-        self._prepare = model.bind if lanes == 1 else partial(partial, model.compute)
         self._computations: dict[tuple[str, ...], Callable[[], list[np.ndarray]]] = {}
 
     def take(self, steps: list[Step]) -> None:
@@ -70,10 +78,15 @@ class Run:
         np.logical_not(self._taken, self._first)
         self._draw(self._keys, self._taken, self._noise)
 
-        outputs = _OUTPUTS if plain else self._adjust(steps)
+        outputs = self._outputs if plain else self._adjust(steps)
         results = self._compute(outputs)
         actions = results[0].copy()
-        self._action[...], self._memory[...] = actions, results[1]
+        if outputs is _OUTPUTS:
+            # The surprise has missed a step, so it must begin afresh if it is ever asked for.
+            self._action[...], self._acting[...], self._judging[...] = actions, results[1], _ZERO
+        else:
+            self._action[...], self._memory[...] = actions, results[1]
+            self._share_surprise(steps, results[2])
         self._taken += _ONE
 
         start = 0
@@ -85,9 +98,20 @@ class Run:
                 step.results.append(results[outputs.index(name)][start:end].copy())
             start = end
 
+    def _share_surprise(self, steps: list[Step], watched: np.ndarray) -> None:
+        """Without a watcher, a step that did not ask ends as it would have in a run of its own."""
+        if self._watcher:
+            self._watcher(watched)
+            return
+        start = 0
+        for step in steps:
+            if not step.extras:
+                self._judging[start : start + step.count] = _ZERO
+            start += step.count
+
     def _adjust(self, steps: list[Step]) -> tuple[str, ...]:
         """Apply the steps' options to the arrays, and name the outputs that they want."""
-        outputs: tuple[str, ...] = _OUTPUTS
+        outputs: tuple[str, ...] = self._outputs
         start, first, action = 0, self._first, self._formats.action
         for step in steps:
             end = start + step.count
@@ -107,7 +131,12 @@ class Run:
 
     def _compute(self, outputs: tuple[str, ...]) -> list[np.ndarray]:
         if outputs not in self._computations:
-            self._computations[outputs] = self._prepare(outputs, self._feeds)
+            model, feeds = self._model, self._feeds
+            if outputs is _OUTPUTS:
+                model, feeds = model.acting, feeds | {"memory": self._acting}
+            # Only the fields of a single record are contiguous, as binding needs.
+            prepare = model.bind if len(self._first) == 1 else partial(partial, model.compute)
+            self._computations[outputs] = prepare(outputs, feeds)
         try:
             results = self._computations[outputs]()
         except Exception as error:  # onnxruntime's errors share no narrower base.

@@ -4,7 +4,6 @@ import numpy as np
 
 from believer.deploy.errors import InvalidRequest, ServingError
 
-BELIEF = ("belief_mean", "belief_spread")
 # Rows of lanes, end to end. Wide ones are flat byte arrays of NumPy, which copies without the GIL.
 Records = bytes | bytearray | np.ndarray
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from believer.deploy.errors import InvalidRequest
-from believer.deploy.session.step import BELIEF
 from believer.spec import Field, ModelSpec, as_array
 from believer.v1 import agent_pb2 as pb
 
@@ -113,9 +112,10 @@ class Formats:
             self._mask_starts = np.cumsum([0, *spec.action.choices()[:-1]])
         # The outputs that a step may ask for beside its action.
         self.extras = {
-            name: Format(name, _plain("float32", spec.code_size))
-            for name in (BELIEF if spec.code_size else ())
+            name: Format(name, _plain(dtype, *shape))
+            for name, (dtype, shape) in spec.belief_outputs().items()
         }
+        self._belief = tuple(self.extras)
 
     def mask_format(self, given: bool) -> Format:
         """For a step that has a mask or needs one. It must be both."""
@@ -131,11 +131,11 @@ class Formats:
         if not all_true(np.logical_or.reduceat(mask, self._mask_starts, axis=1)):
             raise InvalidRequest("the mask allows no action: each element needs a choice")
 
-    def offered(self, extras: tuple[str, ...]) -> tuple[str, ...]:
-        for name in extras:
-            if name not in self.extras:
-                raise InvalidRequest(f"this model has no {name.partition('_')[0]} to return")
-        return extras
+    def belief(self) -> tuple[str, ...]:
+        """The extras of a step that asks for the belief."""
+        if not self._belief:
+            raise InvalidRequest("this model has no belief to return")
+        return self._belief
 
 
 def to_array(repeated: Sequence[float], dtype: type) -> np.ndarray:

@@ -36,6 +36,8 @@ class StateEstimator(nn.Module):
 
     def forward(self, context: Tensor) -> Tensor:
         """What the policy reads, [B, size], in standard units: means, chances, and spreads."""
+        if not self.size:  # The observation shows all of the state.
+            return context[:, :0]
         features, scalars = self.features, self.counts.scalars
         rows = torch.cat([self.read, features.size + self.read[:scalars]])
         outputs = functional.linear(context, *(part[rows] for part in self.head.parameters()))

@@ -187,13 +187,13 @@ class AgentNetwork(nn.Module):
         noise: Tensor,
         mask: Tensor | None = None,
     ) -> dict[str, Tensor]:
-        """One deployed step, with the inputs and outputs that believer.spec describes."""
+        """One deployed step, named as in believer.spec, and the history's `context`."""
         context, memory = self.remember(observation, previous_action, first, memory)
         belief = self.believe(context, noise)
         action = self.act(
             observation, belief, self.beside(context), self.clock(memory), noise, mask
         )
-        outputs = {"action": action, "next_memory": memory}
+        outputs = {"action": action, "next_memory": memory, "context": context}
         if self.code_size:
             outputs["belief_mean"], outputs["belief_spread"] = belief.moments()
         return outputs

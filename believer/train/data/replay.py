@@ -156,10 +156,13 @@ class Sources:
             self._played.add(experience)
 
     @property
+    def latest(self) -> Replay | None:
+        return self._played or self.random
+
+    @property
     def played(self) -> Replay:
-        played = self._played or self.random
-        assert played is not None
-        return played
+        assert self.latest is not None
+        return self.latest
 
     @property
     def richest(self) -> Replay:

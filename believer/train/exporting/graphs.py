@@ -12,8 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from believer.errors import BelieverError
+from believer.spec import ACTING_MEMORY, NEXT_ACTING_MEMORY
 from believer.train.agent.belief import CodeBelief
 from believer.train.agent.network import AgentNetwork
+from believer.train.agent.readout import StateReadout
+from believer.train.calibration.fitting import Calibration
 from believer.train.data.experience import Experience
 
 Named = dict[str, Tensor]
@@ -23,6 +26,8 @@ Runner = Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]
 OPSET = 18
 BATCH_SIZES = (1, 3, 32)
 TOLERANCE = 1e-3
+SURPRISE_TOLERANCE = 0.05  # It magnifies the errors of a sharp forecast, and their rounding too.
+SURPRISE_MEMORY, NEXT_SURPRISE_MEMORY = "surprise_memory", "next_surprise_memory"
 BELIEF = ("belief_samples", "belief_weights", "belief_variance")
 
 
@@ -30,18 +35,25 @@ class ExportError(BelieverError):
     """The agent cannot be written as a graph that computes what torch does."""
 
 
-class Wiring:
+class Wiring(nn.Module):
     """The agent's steps as functions of named tensors, with the names of believer.spec."""
 
-    def __init__(self, agent: AgentNetwork) -> None:
+    def __init__(self, agent: AgentNetwork, calibration: Calibration | None = None) -> None:
+        super().__init__()
         self.agent, self.interface = agent, agent.blueprint
+        self.surprise = calibration.surprise if calibration else None
+        widening = calibration.widening if calibration else None
+        self.readout = StateReadout(agent, widening) if agent.estimator else None
+        self.surprise_size = self.surprise.memory_size if self.surprise else 0
+        self.memory_size = self.surprise_size + agent.memory_size
         self.observation = [field.name for field in self.interface.observation]
         mask = ["mask"] * self.interface.masked
         self.beside = ["belief_beside"] * bool(agent.beside_size)
-        remembering = [*self.observation, "previous_action", "first", "memory"]
+        stepping = [*self.observation, "previous_action", "first"]
+        memories = [SURPRISE_MEMORY, ACTING_MEMORY] if self.surprise else ["memory"]
         self.inputs = {
-            "whole": [*remembering, "noise", *mask],
-            "remember": remembering,
+            "whole": [*stepping, *memories, "noise", *mask],
+            "remember": [*stepping, "memory"],
             "believe": ["context", "noise"],
             "act": [*self.observation, *BELIEF, *self.beside, "next_memory", "noise", *mask],
         }
@@ -50,18 +62,36 @@ class Wiring:
         return [_widen(named[name]) for name in self.observation]
 
     def _history(self, named: Named) -> tuple[Tensor, Tensor, Tensor]:
-        return named["previous_action"], named["first"], named["memory"]
+        memory = named[ACTING_MEMORY if self.surprise else "memory"]
+        return named["previous_action"], named["first"], memory
+
+    def _apart(self, memory: Tensor) -> Named:
+        sizes = [self.surprise_size, self.agent.memory_size]
+        return dict(zip((SURPRISE_MEMORY, ACTING_MEMORY), memory.split(sizes, 1), strict=True))
 
     def _typed(self, action: Tensor) -> Tensor:
         return action.to(getattr(torch, self.interface.action.dtype))
 
     def whole(self, named: Named) -> Named:
-        arguments = (*self._history(named), named["noise"], named.get("mask"))
-        outputs = self.agent(self._observed(named), *arguments)
-        return outputs | {"action": self._typed(outputs["action"])}
+        """With a surprise, the memory comes and goes as two tensors; see `join_memories`."""
+        agent, observation = self.agent, self._observed(named)
+        previous, first, memory = self._history(named)
+        outputs = agent(observation, previous, first, memory, named["noise"], named.get("mask"))
+        outputs["action"], context = self._typed(outputs["action"]), outputs.pop("context")
+        if self.readout:
+            outputs |= self.readout(observation, context[:, : agent.history.context_size])
+        if self.surprise:
+            given = (agent.actions.features(previous), first, memory, named[SURPRISE_MEMORY])
+            outputs["surprise"], outputs[NEXT_SURPRISE_MEMORY] = self.surprise(observation, *given)
+            outputs[NEXT_ACTING_MEMORY] = outputs.pop("next_memory")
+        return outputs
 
     def remember(self, named: Named) -> Named:
+        """The parts have no surprise, and hand its memory on as it is."""
+        named = named | self._apart(named["memory"])
         context, memory = self.agent.remember(self._observed(named), *self._history(named))
+        if self.surprise:
+            memory = torch.cat([named[SURPRISE_MEMORY], memory], 1)
         return {"context": context, "next_memory": memory}
 
     def believe(self, named: Named) -> Named:
@@ -98,15 +128,15 @@ class Wiring:
     def trace(self, part: str, episodes: Experience) -> onnx.ModelProto:
         """The graph of `whole`, `remember`, `believe` or `act`."""
         example = next(self.replay(episodes, 3))  # A batch of 1 would be frozen into the graph.
-        example["memory"] = torch.zeros(3, self.agent.memory_size)
-        example |= self.remember(example)
+        example["memory"] = torch.zeros(3, self.memory_size)
+        example |= self._apart(example["memory"]) | self.remember(example)
         example |= self.believe(example)
         names, step = self.inputs[part], getattr(self, part)
         batch = torch.export.Dim("batch")
         try:
             with _quietly():
                 program = torch.onnx.export(
-                    _Positional(self.agent, step, names).eval(),
+                    _Positional(self, step, names).eval(),
                     ([example[name].clone() for name in names],),
                     input_names=names,
                     output_names=list(step(example)),
@@ -125,18 +155,25 @@ class Wiring:
     def check(self, run: Runner, episodes: Experience) -> None:
         """Replay `episodes` through torch and through `run`, each carrying its own memory."""
         for batch in BATCH_SIZES:
-            ours = torch.zeros(batch, self.agent.memory_size)
+            ours = torch.zeros(batch, self.memory_size)
             theirs = ours.numpy().copy()
             other_actions = 0
             for step, named in enumerate(self.replay(episodes, batch)):
-                expected = self.whole(named | {"memory": ours})
+                expected = self.whole(named | {"memory": ours} | self._apart(ours))
                 feeds = {name: tensor.numpy() for name, tensor in named.items()}
                 actual = run(feeds | {"memory": theirs})
-                ours, theirs = expected["next_memory"], actual["next_memory"]
+                theirs = actual["next_memory"]
+                if self.surprise:
+                    ours = torch.cat(
+                        [expected[NEXT_SURPRISE_MEMORY], expected[NEXT_ACTING_MEMORY]], 1
+                    )
+                    actual[NEXT_ACTING_MEMORY] = theirs[:, self.surprise_size :]
+                else:
+                    ours = expected["next_memory"]
                 for name in actual.keys() & expected.keys():
                     # A box of large integers is rounded from floats, and differs as they do.
                     inexact = name == "action" and self.interface.action.kind == "box"
-                    wrong = _rows_that_differ(actual[name], expected[name].numpy(), inexact)
+                    wrong = _rows_that_differ(actual[name], expected[name].numpy(), name, inexact)
                     other_actions += wrong * (name == "action")
                     # Rounding may break a near tie between two actions either way, but rarely.
                     if other_actions > (step + 1) * batch / 1000 + (batch > 1) or (
@@ -148,10 +185,30 @@ class Wiring:
                         )
 
 
+def join_memories(model: onnx.ModelProto) -> None:
+    """Give a graph of `whole` one memory, so that its callers need not know of the surprise's."""
+    graph, make = model.graph, onnx.helper
+    for ends, at, name, pair in (
+        (graph.input, None, "memory", (SURPRISE_MEMORY, ACTING_MEMORY)),
+        (graph.output, 1, "next_memory", (NEXT_SURPRISE_MEMORY, NEXT_ACTING_MEMORY)),
+    ):
+        place = [value.name for value in ends].index(pair[0])
+        halves = [ends.pop(place), ends.pop(place)]
+        batch, _ = halves[0].type.tensor_type.shape.dim
+        sizes = [half.type.tensor_type.shape.dim[1].dim_value for half in halves]
+        shape = (batch.dim_param, sum(sizes))
+        ends.insert(at or place, make.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
+        graph.value_info.extend(halves)
+    graph.initializer.append(make.make_tensor("memory_sizes", onnx.TensorProto.INT64, [2], sizes))
+    halving = (["memory", "memory_sizes"], [SURPRISE_MEMORY, ACTING_MEMORY])
+    graph.node.insert(0, make.make_node("Split", *halving, axis=1))
+    graph.node.append(make.make_node("Concat", pair, ["next_memory"], axis=1))
+
+
 class _Positional(nn.Module):
-    def __init__(self, agent: AgentNetwork, step: Part, names: Sequence[str]) -> None:
+    def __init__(self, wiring: Wiring, step: Part, names: Sequence[str]) -> None:
         super().__init__()
-        self.agent, self.step, self.names = agent, step, names
+        self.wiring, self.step, self.names = wiring, step, names
 
     def forward(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
         return tuple(self.step(dict(zip(self.names, tensors, strict=True))).values())
@@ -162,11 +219,13 @@ def _widen(tensor: Tensor) -> Tensor:
     return tensor.long() if tensor.dtype in (torch.uint16, torch.uint32, torch.uint64) else tensor
 
 
-def _rows_that_differ(actual: np.ndarray, expected: np.ndarray, inexact: bool) -> int:
+def _rows_that_differ(actual: np.ndarray, expected: np.ndarray, name: str, inexact: bool) -> int:
     if actual.shape != expected.shape:
         return len(expected)
     tolerance = TOLERANCE * np.abs(expected).max() if inexact else 0.0
-    if expected.dtype.kind == "f":
+    if name == "surprise":
+        tolerance = SURPRISE_TOLERANCE
+    elif expected.dtype.kind == "f":
         tolerance = max(TOLERANCE, 2 * np.finfo(expected.dtype).eps) * (1 + np.abs(expected).max())
     close = np.abs(actual.astype(np.float64) - expected) <= tolerance
     return int((~close).reshape(len(close), -1).any(1).sum())

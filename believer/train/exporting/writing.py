@@ -14,10 +14,10 @@ from believer.deploy.model import Model as Runtime
 from believer.errors import BelieverError
 from believer.files import write_atomically
 from believer.spec import METADATA_KEY, Interface, ModelSpec
-from believer.train.agent.network import AgentNetwork
+from believer.train.calibration.fitting import Calibration
 from believer.train.data.experience import Experience
 from believer.train.exporting.folding import fold
-from believer.train.exporting.graphs import ExportError, Runner, Wiring
+from believer.train.exporting.graphs import ExportError, Runner, Wiring, join_memories
 from believer.train.run.folder import Run, Which
 from believer.train.run.process import threads
 from believer.train.run.scores import Scores, lead
@@ -41,20 +41,22 @@ def export(
         raise BelieverError(f"the model's name must end in .onnx, which {out} does not")
     saved = opened.load(checkpoint)
     agent, episodes = saved.build(opened.config).agent, opened.load_episodes("episodes").experience
+    wiring = Wiring(agent, Calibration.from_named(agent, saved.tensors))
     with threads(1):
-        files = {out: compile_agent(agent, episodes, saved.header.scores)}
+        files = {out: compile_agent(wiring, episodes, saved.header.scores)}
         if split:
-            parts = _compile_parts(agent, episodes)
+            parts = _compile_parts(wiring, episodes)
             files |= {out.with_suffix(f".{name}.onnx"): part for name, part in parts.items()}
     for path, content in files.items():
         write_atomically(path, content)
     return out
 
 
-def compile_agent(agent: AgentNetwork, episodes: Experience, scores: Scores) -> bytes:
-    wiring = Wiring(agent)
+def compile_agent(wiring: Wiring, episodes: Experience, scores: Scores) -> bytes:
     graph = fold(wiring.trace("whole", episodes))
-    onnx.helper.set_model_props(graph, {METADATA_KEY: _spec(agent, scores).model_dump_json()})
+    if wiring.surprise:
+        join_memories(graph)
+    onnx.helper.set_model_props(graph, {METADATA_KEY: _spec(wiring, scores).model_dump_json()})
     content = graph.SerializeToString()
     try:
         runtime = Runtime(content)
@@ -64,10 +66,9 @@ def compile_agent(agent: AgentNetwork, episodes: Experience, scores: Scores) -> 
     return content
 
 
-def _compile_parts(agent: AgentNetwork, episodes: Experience) -> dict[str, bytes]:
-    if not agent.history.memory_size:
+def _compile_parts(wiring: Wiring, episodes: Experience) -> dict[str, bytes]:
+    if not wiring.agent.history.memory_size:
         raise BelieverError("a memoryless agent has only one part; leave out --split")
-    wiring = Wiring(agent)
     parts = {name: wiring.trace(name, episodes).SerializeToString() for name in PARTS}
     wiring.check(in_a_row(parts.values()), episodes)
     return parts
@@ -89,16 +90,19 @@ def in_a_row(parts: Iterable[bytes]) -> Runner:
     return run
 
 
-def _spec(agent: AgentNetwork, scores: Scores) -> ModelSpec:
+def _spec(wiring: Wiring, scores: Scores) -> ModelSpec:
+    agent = wiring.agent
     better: Literal["sampling", "most_likely"] | None = None
     if scores.earned and scores.most_likely:
         better = "most_likely" if lead(scores.most_likely, scores.earned) > 0 else "sampling"
     return ModelSpec(
         **{name: getattr(agent.blueprint, name) for name in Interface.model_fields},
-        memory_size=agent.memory_size,
+        memory_size=wiring.memory_size,
         noise_size=agent.noise_size,
         action_noise_size=agent.actions.noise_size,
         code_size=agent.code_size,
+        state=tuple(wiring.readout.parts) if wiring.readout else (),
+        surprise_memory_size=wiring.surprise_size,
         task=agent.config.task,
         env_args=agent.config.env_args,
         config=agent.config.model_dump(),

@@ -25,8 +25,9 @@ _CPU = torch.device("cpu")
 class HeldOut(NamedTuple):
     score: Score | None = None
     most_likely: Score | None = None
-    episodes: Episodes | None = None
+    episodes: Episodes | None = None  # The beginning of the play.
     openings: Sequence[Score] = ()
+    played: Experience | None = None  # All of it, or as many lanes as fit in MAX_BYTES.
 
 
 def play_held_out(player: Player, steps: int, goes_on: Callable[[], bool]) -> HeldOut:
@@ -40,22 +41,22 @@ def play_held_out(player: Player, steps: int, goes_on: Callable[[], bool]) -> He
             beliefs[step, lane] = simulator.exact_belief(lane)
         played = player.step_unrecorded()
         outcomes.append((played.reward, played.ended))
-        if step < KEPT_STEPS:
-            lane_bytes = min(steps, KEPT_STEPS) * played.nbytes // simulator.lanes
-            lanes = int(np.clip(MAX_BYTES // lane_bytes, 2, LANES))
+        frame_bytes = played.nbytes // simulator.lanes
+        lanes = max(MAX_BYTES // (steps * frame_bytes), 2)
+        if step < max(KEPT_STEPS, MAX_BYTES // (lanes * frame_bytes)):
             pieces.append(played.map(lambda tensor, n=lanes: tensor[:n].to(_CPU, copy=True)))
         if not goes_on():
             break
-    kept = Experience.stack(pieces)
+    whole, lanes = Experience.stack(pieces), min(lanes, LANES)
+    kept = whole.map(lambda tensor: tensor[:KEPT_STEPS, :lanes])
     exact = {at: b for at, b in beliefs.items() if at[1] < lanes and kept.counted[at]}
     rewards, ended = map(torch.stack, zip(*outcomes, strict=True))
     scores = [
         score_play(rewards[:, some], ended[:, some]) if some.any() else None
         for some in (~player.decisive, player.decisive)
     ]
-    return HeldOut(
-        scores[0], scores[1], Episodes(kept, _as_tensors(exact)), score_openings(rewards, ended)
-    )
+    episodes = Episodes(kept, _as_tensors(exact))
+    return HeldOut(scores[0], scores[1], episodes, score_openings(rewards, ended), whole)
 
 
 def _as_tensors(beliefs: dict[tuple[int, int], ExactBelief | None]) -> dict[str, Tensor]:

@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from believer.train.config.schema import Config
 
 Phase = Literal["collect", "trial", "representation", "belief", "policy", "done"]
-# Kept back from the budget, for the held-out episodes, the last checkpoint and the exit.
-CLOSING_SECONDS, EXIT_SECONDS = 4, 2
+# Kept back from the budget, for the held-out episodes, calibration, checkpoints and the exit.
+CLOSING_SECONDS, EXIT_SECONDS = 7, 2
 CLOSING_TIME_SHARES = 0.02, 0.2  # The closing seconds are held between these shares of the minutes.
 HELD_OUT_SHARES = 0.03, 0.04  # Of the frames, for each of the two plays.
 LEAST_HELD_OUT_STEPS, PLENTY_OF_FRAMES = 128, 50_000

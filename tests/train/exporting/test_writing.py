@@ -27,7 +27,7 @@ def test_the_file_is_standard_and_says_what_it_is(run, exported):
     assert inputs == ["observation", "previous_action", "first", "memory", "noise"]
     assert b".py" not in exported.read_bytes()
     spec = load(exported).spec
-    assert (spec.format_version, spec.task) == (1, "<Recall>")
+    assert (spec.format_version, spec.task) == (2, "<Recall>")
     assert spec.score == run.load("best").header.scores.earned
 
 
@@ -77,6 +77,7 @@ def test_a_graph_that_disagrees_is_not_written(run, exported, tmp_path, monkeypa
         changed = onnx.numpy_helper.to_array(weights) * np.float32(1.05)
         weights.CopyFrom(onnx.numpy_helper.from_array(changed, weights.name))
     monkeypatch.setattr(Wiring, "trace", lambda *_: graph)
+    monkeypatch.setattr("believer.train.exporting.writing.join_memories", lambda _: None)
     with pytest.raises(BelieverError, match="disagrees with torch"):
         export(run, tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
