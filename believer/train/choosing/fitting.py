@@ -24,6 +24,7 @@ from believer.train.run.folder import Run
 from believer.train.run.repairs import Repairs
 
 SHORT_EPISODE = 16  # Steps. A GRU holds all of it.
+LEAST_FRAMES = 4096  # Of random play. On less, either memory would only learn it by heart.
 SMALL_MEMORY = 128  # Of the GRU in a trial, and beside attention.
 
 
@@ -70,7 +71,11 @@ class Fitting:
         """If it wins its trial, the networks that it won with."""
         config, long = self.run.config, trials.with_attention(longest_episode)
         is_open = "belief.attention" in self.run.automatic and config.belief.state
-        if not is_open or longest_episode <= SHORT_EPISODE:
+        if (
+            not is_open
+            or longest_episode <= SHORT_EPISODE
+            or len(self.sources.played) < LEAST_FRAMES
+        ):
             return None
         without, with_it = (self._trial(sizes | long | c) for c in ({"belief.attention": 0}, {}))
         gain = trials.attention_gain(without, with_it, self.schedule)
