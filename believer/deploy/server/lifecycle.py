@@ -22,7 +22,7 @@ from believer.deploy.network import KEEPALIVE_OPTIONS, SMALL_BYTES, split_addres
 from believer.deploy.server.catalog import Catalog
 from believer.deploy.server.config import ServerConfig
 from believer.deploy.server.metrics import Metrics
-from believer.deploy.server.runner import Runner
+from believer.deploy.server.runner import Runner, give_way
 from believer.deploy.server.security import AccessControl
 from believer.deploy.server.service import SERVICE, Service
 from believer.deploy.server.store import MemoryStore, Store
@@ -70,7 +70,9 @@ class Server:
             except ServingError as error:
                 raise BelieverError(f"{error}: {error.__cause__}") from None
             # Copies of large steps take turns, which bounds the memory that they pass through.
-            asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_CHORE_THREADS))
+            asyncio.get_running_loop().set_default_executor(
+                ThreadPoolExecutor(_CHORE_THREADS, initializer=give_way)
+            )
             runner = Runner(config.workers)
             stack.callback(runner.close)
             self._service = Service(

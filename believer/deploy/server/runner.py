@@ -6,6 +6,8 @@ the model. So a narrow step waits for one part of a wide one, and never for the 
 
 import asyncio
 import logging
+import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -22,6 +24,12 @@ log = logging.getLogger("believer.serve")
 
 BRIEF_BYTES = 2**18  # Copying or hashing this much is quicker than handing it to a thread.
 Result = TypeVar("Result")
+
+
+def give_way() -> None:
+    """Let the event loop and gRPC's threads have a core before this thread does."""
+    if sys.platform == "linux":  # Elsewhere, niceness belongs to the whole process.
+        os.nice(10)
 
 
 async def by_size(size: int, work: Callable[..., Result], *arguments: Any) -> Result:
@@ -78,6 +86,7 @@ class Runner:
             thread.join()
 
     def _work(self) -> None:
+        give_way()
         while self._run_next():
             pass
 
