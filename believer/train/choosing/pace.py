@@ -61,6 +61,7 @@ def choose_pace(config: Config, simulator: Simulator, automatic: Collection[str]
             # A Gaussian's entropy has no maximum, so a bonus would only fight the falling noise.
             "policy.entropy": 0.0 if continuous else 0.05,
             "policy.exploration": 0.0 if continuous else 0.6,
+            "policy.novelty": 0.0 if continuous else 0.3,
             "policy.gae_lambda": 0.95 if continuous else 0.85,
             "collect.frames": int(min(max(RANDOM_SHARE * frames, least), most)),
             "representation.refit": effort * max(0.06, 32 / rollout),

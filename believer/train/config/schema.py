@@ -102,6 +102,7 @@ class PolicyConfig(Section):
     critic_sees_code: bool = True
     oracle: Share = 0.5  # The share of lanes that start with an oracle belief.
     information: Weight = 3.0  # The bonus for resolving all uncertainty, in spreads of the return.
+    novelty: Weight = 0.3  # The bonus for a rare observation, likewise.
     guide_until: Annotated[float, Field(gt=0, le=1)] = 0.3  # When both of those have faded.
     horizon: Size = 32
     recurrence: Size = 32  # Steps that gradients go back, for a memory trained by returns.

@@ -28,6 +28,7 @@ FROM_BUDGET = (
     "policy.rate",
     "policy.entropy",
     "policy.exploration",
+    "policy.novelty",
     "policy.gae_lambda",
     "collect.frames",
     "representation.refit",

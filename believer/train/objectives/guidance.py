@@ -1,4 +1,4 @@
-"""Early help in finding what information is worth: an oracle, a bonus for learning, and entropy."""
+"""Early help in finding what information is worth: an oracle, two bonuses, and more entropy."""
 
 import torch
 from torch import Tensor
@@ -11,9 +11,10 @@ from believer.train.objectives.base import Metrics, Objective
 from believer.train.objectives.code import sample_codes
 
 LEAST_VARIANCE = 0.1
-VARIETY, BAND = 0.92, 0.1  # Of the greatest entropy: where its bonus begins, and grows over.
-HOLD_UNTIL, EXPLORE_UNTIL = 0.35, 0.75  # Of the policy phase.
+VARIETY, BAND = 0.94, 0.1  # Of the greatest entropy: where its bonus begins, and grows over.
+HOLD_UNTIL, EXPLORE_UNTIL = 0.25, 0.7  # Of the policy phase.
 IGNORANT = 0.1  # A belief that misses this share of the hidden state has much to find out.
+HASH_BITS = 10
 MEASURED = 512  # Frames of a rollout.
 
 
@@ -26,23 +27,27 @@ class Guidance(Objective):
 
     @torch.no_grad()
     def learn(self, rollout: Rollout, progress: float) -> Metrics:
-        reader, percept = self.agent.policy.set, rollout.percept
+        reader, played, policy = self.agent.policy.set, rollout.experience, self.config.policy
         assert not isinstance(reader, Summary)
-        if weight := self.config.policy.information * self.strength(progress):
+        if progress >= max(policy.guide_until, EXPLORE_UNTIL):
+            return {}
+        need = (self.ignorance(rollout) / IGNORANT).clamp(max=1)
+        if strength := self.strength(progress):
             codes = sample_codes(self.shared, self.shared.sources.played)
-            weight /= codes.var(0).sum().item() + LEAST_VARIANCE
-            variance = reader.total_variance(percept.belief.flatten(0, 1))
-            variance = variance.unflatten(0, percept.belief.shape[:2])
-            rollout.bonus = information_bonus(
-                rollout.experience, variance, weight, self.config.discount
+            belief = rollout.percept.belief
+            variance = reader.total_variance(belief.flatten(0, 1)).unflatten(0, belief.shape[:2])
+            learned = information_gain(variance, played.ended) / (
+                codes.var(0).sum() + LEAST_VARIANCE
             )
-        if self.config.policy.exploration and progress < EXPLORE_UNTIL:
-            wanted = VARIETY * min((EXPLORE_UNTIL - progress) / (EXPLORE_UNTIL - HOLD_UNTIL), 1)
-            lack = ((wanted - self.variety(rollout)) / BAND).clamp(0, 1)
-            need = (self.ignorance(rollout) / IGNORANT).clamp(max=1)
-            rollout.exploration = self.config.policy.exploration * lack * need
-            return {"exploration": rollout.exploration}
-        return {}
+            rare = rarity(self.agent.features(played.flatten().observation)).reshape(learned.shape)
+            bonus = policy.information * learned + policy.novelty * need * rare
+            rollout.bonus = strength * return_spread(played, self.config.discount) * bonus
+        if not policy.exploration:
+            return {}
+        wanted = VARIETY * min((EXPLORE_UNTIL - progress) / (EXPLORE_UNTIL - HOLD_UNTIL), 1)
+        lack = ((wanted - self.variety(rollout)) / BAND).clamp(0, 1)
+        rollout.exploration = policy.exploration * lack * need
+        return {"exploration": rollout.exploration}
 
     def variety(self, rollout: Rollout) -> Tensor:
         """The entropy of the actions played, as a share of random play's."""
@@ -68,14 +73,25 @@ class Guidance(Objective):
         return (error / (truth.var(0).sum() + LEAST_VARIANCE)).clamp(max=1)
 
 
-def information_bonus(
-    played: Experience, variance: Tensor, weight: float, discount: float
-) -> Tensor:
-    """b_t = weight · σ · (variance_t − variance_{t+1}), and 0 at an episode's end.
+def return_spread(played: Experience, discount: float) -> Tensor:
+    """Of the discounted rewards. The critic's scale includes the bonus, and would feed back."""
+    zeros = torch.zeros_like(played.reward)
+    return estimators.advantages(played.reward, zeros, zeros, played.ended, discount, 1).std()
 
-    `variance` [T + 1, B] is the belief's, and σ is the spread of the discounted rewards. The
-    critic's scale would not do for σ: it includes the bonus, and so would feed back on itself.
+
+def information_gain(variance: Tensor, ended: Tensor) -> Tensor:
+    """The fall in the belief's `variance` [T + 1, B] over each step, and 0 at an episode's end."""
+    return (variance[:-1] - variance[1:]) * ~ended
+
+
+def rarity(features: Tensor) -> Tensor:
+    """1 / √n less its mean, where n of `features` [N, F] share a row's hash (Tang et al., 2017).
+
+    The hash is the row's side of some random planes. With a mean of zero, it pays for neither
+    prolonging an episode nor ending it.
     """
-    ended, zeros = played.ended, torch.zeros_like(played.reward)
-    spread = estimators.advantages(played.reward, zeros, zeros, ended, discount, 1).std()
-    return weight * spread * (variance[:-1] - variance[1:]) * ~ended
+    planes = torch.randn(features.shape[1], HASH_BITS, generator=torch.Generator().manual_seed(0))
+    bits = (features @ planes.to(features.device) > 0).long()
+    hashes = (bits << torch.arange(HASH_BITS, device=bits.device)).sum(1)
+    rare = hashes.bincount()[hashes].float().rsqrt()
+    return rare - rare.mean()

@@ -3,16 +3,21 @@ import math
 import pytest
 import torch
 
-from believer.train.objectives.guidance import Guidance, information_bonus
+from believer.train.objectives.guidance import Guidance, information_gain, rarity, return_spread
 from tests.train.toys import Endless, frames_of, rollout_of, untrained
 
 
 def test_the_bonus_pays_for_a_fall_in_variance_but_not_for_an_ending():
     played = frames_of([[0], [0], [4]], terminated=[[0], [0], [1]])
     variance = torch.tensor([[1.0], [0.25], [0.5], [0.0]])
-    spread = (7 / 3) ** 0.5  # Of the discounted rewards, which are 1, 2 and 4.
-    bonus = information_bonus(played, variance, weight=2, discount=0.5)
-    assert bonus[:, 0].tolist() == pytest.approx([1.5 * spread, -0.5 * spread, 0])
+    assert information_gain(variance, played.ended)[:, 0].tolist() == [0.75, -0.25, 0]
+    # The discounted rewards are 1, 2 and 4.
+    assert return_spread(played, discount=0.5).item() == pytest.approx((7 / 3) ** 0.5)
+
+
+def test_a_rare_observation_earns_what_the_common_ones_pay():
+    features = torch.tensor([[1.0, 1.0]] * 4 + [[-1.0, -1.0]])
+    assert rarity(features).tolist() == pytest.approx([-0.1] * 4 + [0.4])
 
 
 def test_the_oracle_fades_in_lanes_that_never_end():
@@ -27,7 +32,7 @@ def test_the_oracle_fades_in_lanes_that_never_end():
 def test_exploration_keeps_play_varied_while_the_belief_is_ignorant():
     shared, player = untrained(Endless)
     rollout, guidance = rollout_of(player), Guidance(shared)
-    for variety, progress, weight in [(1, 0, 0), (0.87, 0, 0.3), (0.5, 0.6, 0), (0.5, 0.35, 0.6)]:
+    for variety, progress, weight in [(1, 0, 0), (0.89, 0, 0.3), (0.5, 0.6, 0), (0.5, 0.25, 0.6)]:
         rollout.log_probability[:] = -variety * math.log(2)
         guidance.learn(rollout, progress)
         assert rollout.exploration.item() == pytest.approx(weight, abs=1e-4)
