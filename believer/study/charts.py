@@ -1,23 +1,29 @@
-"""The report's charts, each as a data URI."""
+"""The report's charts, each as a data URI.
+
+They hold none of the user's names. The page gives those, as a browser has fonts for any script.
+"""
 
 import base64
 import io
 from collections.abc import Mapping, Sequence
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 Rows = Sequence[Mapping[str, Any]]
+COLOURS = tuple(map(str, TABLEAU_COLORS.values()))
 
 # Names come from users, and a dollar sign in one is not mathematics.
 style = rc_context(
     {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 )
-_NOT_LOSSES = {"phase", "frames", "seconds", "return"}
+_NOT_LOSSES = {"phase", "frames", "seconds", "return", "reward_per_step"}
 _COLUMNS = 5
 
 
@@ -44,21 +50,22 @@ def _focus(axes: Axes, values: Sequence[float]) -> None:
 
 @style
 def learning_curves(runs: Mapping[str, Rows]) -> str | None:
+    """`runs` are of one task, each under its colour."""
     # An environment that never ends has rewards but no returns.
-    key = "return" if any("return" in row for rows in runs.values() for row in rows) else "reward"
-    scored = {name: [row for row in rows if key in row] for name, rows in runs.items()}
+    logged = {key for rows in runs.values() for row in rows for key in row}
+    key = next((key for key in ("return", "reward_per_step") if key in logged), "reward")
+    scored = {colour: [row for row in rows if key in row] for colour, rows in runs.items()}
     values = [row[key] for rows in scored.values() for row in rows]
     if not values:
         return None
     figure = Figure((10, 3.2), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
     for axes, clock in zip(panels, ("frames", "seconds"), strict=True):
-        for rows in scored.values():
-            axes.plot([row[clock] for row in rows], [row[key] for row in rows])
+        for colour, rows in scored.items():
+            axes.plot([row[clock] for row in rows], [row[key] for row in rows], color=colour)
         axes.set(xlabel=clock, xlim=(0, None))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    panels[0].set_ylabel(key)
-    panels[1].legend(panels[1].lines, list(scored), frameon=False)
+    panels[0].set_ylabel(key.replace("_", " "))
     _focus(panels[0], values)
     return _finish(figure)
 
@@ -76,9 +83,9 @@ def losses(runs: Mapping[str, Rows], phase: str) -> str | None:
     clock = "frames" if phase == "policy" else "seconds"
     for number, name in enumerate(names, 1):
         axes = figure.add_subplot(lines, _COLUMNS, number)
-        for rows in own:
+        for colour, rows in zip(runs, own, strict=True):
             points = np.array([(row[clock], row[name]) for row in rows if name in row])
-            axes.plot(*points.reshape(-1, 2).T, linewidth=0.8)
+            axes.plot(*points.reshape(-1, 2).T, color=colour, linewidth=0.8)
         axes.set_title(name, fontsize=8)
         axes.tick_params(labelsize=7)
         axes.locator_params(nbins=3)
@@ -107,4 +114,40 @@ def reliability(points: Sequence[tuple[float, float]]) -> str:
     axes.plot([0, top], [0, top], color="0.8")
     axes.plot(*np.transpose(points), "o-")
     axes.set(xlabel="the belief's spread", ylabel="its actual error")
+    return _finish(figure)
+
+
+def _over_an_episode(truth: np.ndarray) -> tuple[Figure, Axes, np.ndarray]:
+    figure = Figure((3.2, 1.7))
+    axes = figure.add_axes((0.17, 0.15, 0.8, 0.75), xlim=(0.5, len(truth) + 0.5))
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    axes.tick_params(labelsize=7)
+    return figure, axes, np.arange(1, len(truth) + 1)
+
+
+@style
+def band(truth: np.ndarray, mean: np.ndarray, std: np.ndarray) -> str:
+    """A number over an episode [T], with its estimate and that one's 90% interval."""
+    (figure, axes, steps), reach = _over_an_episode(truth), NormalDist().inv_cdf(0.95) * std
+    axes.fill_between(steps, mean - reach, mean + reach, color="C0", alpha=0.25, linewidth=0)
+    axes.plot(steps, mean, color="C0", linewidth=1)
+    axes.plot(steps, truth, "k.-", linewidth=0.6, markersize=2)
+    axes.locator_params("y", nbins=4)
+    return _finish(figure)
+
+
+@style
+def chances(truth: np.ndarray, values: np.ndarray, probabilities: np.ndarray) -> str:
+    """A category over an episode [T], on the probabilities [T, V] of its `values`."""
+    figure, axes, steps = _over_an_episode(truth)
+    matters = (probabilities.max(0) > 0.01) | np.isin(values, truth)
+    values, extent = values[matters], (0.5, len(truth) + 0.5, -0.5, matters.sum() - 0.5)
+    shading = {"cmap": "Blues", "vmin": 0, "vmax": 1.4, "interpolation": "nearest"}
+    axes.imshow(
+        probabilities[:, matters].T, aspect="auto", origin="lower", extent=extent, **shading
+    )
+    known = np.isin(truth, values)
+    axes.plot(steps[known], values.searchsorted(truth[known]), "k.", markersize=4)
+    ticks = range(0, len(values), -(-len(values) // 6))
+    axes.set_yticks(ticks, [f"{values[at]:g}" for at in ticks])
     return _finish(figure)

@@ -1,5 +1,6 @@
 """`report`: one self-contained HTML page about one or more runs."""
 
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,14 +8,17 @@ from typing import Any
 
 import jinja2
 
+from believer.envs import short_name
 from believer.errors import BelieverError
 from believer.files import write_atomically
-from believer.study import beliefs, charts
+from believer.spec import without_folders
+from believer.study import beliefs, charts, quantities
+from believer.train.calibration.fitting import Calibration
 from believer.train.run.folder import Run
 from believer.train.run.process import threads
 
 PHASES = ("representation", "belief", "policy")
-MAX_RUNS = 10  # As many as there are colours to tell them apart by.
+MAX_RUNS = len(charts.COLOURS)  # As many as there are colours to tell them apart by.
 
 
 def report(runs: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str]) -> Path:
@@ -32,11 +36,32 @@ def report(runs: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str]) 
     with threads(1):
         page = pages.get_template("page.html").render(
             runs=[_about(name, run, rows[name]) for name, run in opened.items()],
-            curves=charts.learning_curves(rows),
-            losses={phase: charts.losses(rows, phase) for phase in PHASES},
+            tasks=_by_task(opened, rows),
         )
     write_atomically(out, page.encode(errors="replace"))
     return out
+
+
+def _by_task(runs: dict[str, Run], rows: dict[str, charts.Rows]) -> list[dict[str, Any]]:
+    """The charts of each task's runs. Other arguments make another task, with other returns."""
+    groups: dict[tuple[str, str], dict[str, str]] = {}
+    for (name, run), colour in zip(runs.items(), charts.COLOURS, strict=False):
+        task, arguments = run.config.task, json.dumps(run.config.env_args, sort_keys=True)
+        groups.setdefault((short_name(task) or task, arguments), {})[name] = colour
+    tasks = []
+    for colours in groups.values():
+        config = runs[next(iter(colours))].config
+        own = {colour: rows[name] for name, colour in colours.items()}
+        tasks.append(
+            {
+                "name": without_folders(config.task),
+                "arguments": without_folders(config.env_args),
+                "colours": colours,
+                "curves": charts.learning_curves(own),
+                "losses": {phase: charts.losses(own, phase) for phase in PHASES},
+            }
+        )
+    return tasks
 
 
 def _legible(name: str) -> str:
@@ -57,6 +82,10 @@ def _about(name: str, run: Run, rows: charts.Rows) -> dict[str, Any]:
         "score": best.header.scores.reported,
         "episode": beliefs.episode(networks, episodes, plane),
     }
+    calibration = Calibration.from_named(networks.agent, best.tensors)
+    about["quantities"], about["hidden"] = quantities.ranked(
+        networks.agent, calibration.widening if calibration else None, episodes.experience
+    )
     if plane:
         about["samples"] = charts.belief_samples(
             beliefs.by_knowledge(plane, episodes), plane.cloud()

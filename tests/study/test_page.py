@@ -9,7 +9,7 @@ from believer.envs.simulator import SimulatorError
 from believer.errors import BelieverError
 from believer.study import report
 from tests.deploy.support import require
-from tests.train.toys import Recall, quickly
+from tests.train.toys import Cart, Recall, quickly
 
 HOSTILE = "_<img src=x onerror=alert(1)> $\\frac$ é"
 
@@ -60,6 +60,23 @@ def test_stepping_through_an_episode_and_comparing_runs(show, tmp_path):
         assert sum(radius**2 for radius in radii) == pytest.approx(100, abs=1)  # Probability 1.
         stepper.get_by_text("Next").click()
     expect(stepper.locator(".reward")).to_have_text("1")
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_hidden_quantities_are_ranked_and_tasks_and_names_stay_apart(show, tmp_path):
+    cart = quickly(Cart, tmp_path / "台車の実験")
+    weak = quickly(Cart, tmp_path / "weak", env_args={"gain": 0.5}, frames=2000)
+    twin = shutil.copytree(cart, tmp_path / "twin")
+    page = show(cart, weak, twin)  # A glyph that a chart's font lacks would be a warning.
+    assert page.locator(".curves h3").all_text_contents() == ["<Cart>", "<Cart> gain=0.5"]
+    legends = [legend.split() for legend in page.locator(".curves .legend").all_text_contents()]
+    assert legends == [["台車の実験", "twin"], ["weak"]]
+    expect(page.locator(".curves img")).to_have_count(2)
+    captions = [text.split() for text in page.locator("#run-1 figcaption").all_text_contents()]
+    assert {name for name, _ in captions} == {"load", "motion.速度"}  # The position is shown.
+    shares = [int(share.rstrip("%")) for _, share in captions]
+    assert 100 >= shares[0] >= shares[1] > 20
+    expect(page.locator("#run-1 figure img")).to_have_count(2)
 
 
 @pytest.mark.parametrize("task", ["sphinx", "escape-room"])

@@ -1,7 +1,6 @@
 """Cuts a model file down to what the action needs.
 
-onnxruntime runs every operator of a graph whichever outputs are asked for, and even an `If` that
-skips some costs a small model more than a twentieth of its step.
+onnxruntime runs every operator of a graph whichever outputs are asked for.
 """
 
 from collections.abc import Callable

@@ -1,5 +1,7 @@
 """Played frames as the surprise meets them, with all steps at once where it can take them so."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -12,20 +14,24 @@ SETTLING = 32  # Steps, for a memory that begins in the middle of an episode.
 CHUNK = 2048  # Frames.
 
 
+def remembered(agent: AgentNetwork, played: Experience) -> Iterator[tuple[Tensor, Tensor]]:
+    """At each step of `played` [T, B], the memory before it and the history's context."""
+    memory = torch.zeros(played.first.shape[1], agent.memory_size)
+    for step, first in enumerate(played.first):
+        given = ([part[step] for part in played.observation], played.previous_action[step])
+        before, (context, memory) = memory, agent.remember(*given, first, memory)
+        yield before, context[:, : agent.history.context_size]
+
+
 class Lesson:
     """`played` [T, B], flattened. Only its `rows` are to be learned from or measured."""
 
     @torch.no_grad()
     def __init__(self, agent: AgentNetwork, surprise: Surprise, played: Experience) -> None:
         self.surprise, self.shape, self.frames = surprise, played.first.shape, played.flatten()
-        steps, lanes = self.shape
-        memory, before, contexts = torch.zeros(lanes, agent.memory_size), [], []
-        for step, first in enumerate(played.first):
-            before.append(memory[:, : surprise.recalled].clone())
-            given = ([part[step] for part in played.observation], played.previous_action[step])
-            context, memory = agent.remember(*given, first, memory)
-            contexts.append(context[:, : agent.history.context_size])
-        self.acting, self.context = torch.cat(before), torch.cat(contexts)
+        steps, recalled = self.shape[0], surprise.recalled
+        pairs = ((memory[:, :recalled].clone(), c) for memory, c in remembered(agent, played))
+        self.acting, self.context = map(torch.cat, zip(*pairs, strict=True))
         self.action = agent.actions.features(self.frames.previous_action)
         sensed = (surprise.senses.raw(self.observed(rows)) for rows in self.chunks())
         raw, signs = zip(*((raw, signs.bool()) for raw, signs in sensed), strict=True)

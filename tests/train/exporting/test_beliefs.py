@@ -1,21 +1,30 @@
 """The state's estimate and the surprise, from a trained agent's file to each kind of session."""
 
+import math
+
 import numpy as np
 import onnx
 import pytest
+from gymnasium import spaces
 
 from believer.deploy import connect, load
+from believer.deploy.client.local import LocalAgent
 from believer.deploy.model import Model
 from believer.deploy.session.engine import Engine
 from believer.deploy.session.step import Step
 from believer.train import export
+from believer.train.calibration.fitting import Calibration, calibrate, recent
+from believer.train.exporting.graphs import Wiring
+from believer.train.exporting.writing import compile_agent
+from believer.train.run.scores import Scores
 from believer.v1 import agent_pb2 as pb
 from benchmarks.belief.cost import without_them
 from benchmarks.serving.processes import Believer
 from tests.deploy.conftest import client, redis_server, store  # noqa: F401
 from tests.deploy.support import METRICS, Raw
+from tests.test_docs import blocks, execute
 from tests.train.agent.test_readout import Shown
-from tests.train.toys import Cart, quickly
+from tests.train.toys import Cart, untrained
 
 OUTPUTS = {
     "state.load.probabilities": [2],
@@ -148,9 +157,30 @@ def test_the_last_checkpoint_has_an_estimate_and_no_surprise(cart_run, tmp_path)
     assert belief.state["motion"]["x"].mean == pytest.approx(truth["motion"]["x"], abs=0.01)
 
 
-def test_a_state_that_is_all_shown_is_exported(tmp_path):
-    space = Cart.observation_space["x"]
-    run = quickly(lambda: Shown(space, None, space), tmp_path / "run", frames=800, lanes=4)
-    session = load(export(run, tmp_path / "model.onnx")).session(belief=True)
-    session.act([0.25])
-    assert session.belief.state.mean == pytest.approx([0.25], abs=1e-5)
+def test_images_wide_arrays_and_a_state_that_is_all_shown_are_calibrated_and_exported():
+    space = spaces.Dict(
+        camera=spaces.Box(0, 255, (2, 25, 28), np.uint8),
+        clock=spaces.Box(1.7e9, 1.7e9 + 50, (), np.float64),
+        flags=spaces.MultiBinary(3),
+        wide=spaces.Box(-1, 1, (41,)),
+    )
+    shared, _ = untrained(lambda: Shown(space, None, space))
+    agent, replay = shared.networks.agent, shared.sources.played
+    played = recent(replay, math.inf)
+    calibration = Calibration.from_named(agent, calibrate(agent, replay, [played], math.inf))
+    content = compile_agent(Wiring(agent, calibration), played.map(lambda x: x[:4]), Scores())
+    session, observation = LocalAgent(Model(content)).session(belief=True), space.sample()
+    session.act(observation)
+    assert session.belief.state.keys() == {"clock", "flags", "wide"}
+    for key, estimate in session.belief.state.items():
+        assert estimate.mean == pytest.approx(observation[key], abs=1e-3)
+    for _ in range(5):
+        session.act(space.sample() | {"camera": observation["camera"]})  # The camera has frozen.
+    assert session.belief.surprise > 0.99
+
+
+def test_the_docs_example(cart):
+    source = blocks("belief.md", "python")[0].replace('"speed"', '"速度"')
+    names = execute(source, agent=load(cart), observation=Cart().reset(seed=0)[0])
+    assert names["low"] < names["high"]
+    assert (names["likeliest"] in (7, 8), names["alarmed"]) == (True, False)
