@@ -48,7 +48,7 @@ TRAINED = {
 @pytest.fixture(scope="session", params=TRAINED)
 def trained(request, tmp_path_factory):
     folder, make = tmp_path_factory.mktemp("trained"), TRAINED[request.param]
-    run = quickly(make, folder / "run", frames=200, lanes=4, threads=1)
+    run = quickly(make, folder / "run", frames=2000, lanes=16, threads=1)
     return export(run, folder / "model.onnx"), make
 
 
@@ -75,6 +75,7 @@ def test_shipped_models_on_their_tasks(play, task):
 
 def test_models_fresh_from_export(play, trained):
     model, make = trained
+    assert {"state.probabilities", "surprise"} < load(model).spec.belief_outputs().keys()
     steps, actions = record(model, make(), 40)
     assert_actions(play(model, steps), actions)
 
