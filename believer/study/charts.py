@@ -142,9 +142,16 @@ def chances(truth: np.ndarray, values: np.ndarray, probabilities: np.ndarray) ->
     figure, axes, steps = _over_an_episode(truth)
     matters = (probabilities.max(0) > 0.01) | np.isin(values, truth)
     values, extent = values[matters], (0.5, len(truth) + 0.5, -0.5, matters.sum() - 0.5)
-    shading = {"cmap": "Blues", "vmin": 0, "vmax": 1.4, "interpolation": "nearest"}
+    shades = probabilities[:, matters].T  # The darkest blue would hide the truth's dots.
     axes.imshow(
-        probabilities[:, matters].T, aspect="auto", origin="lower", extent=extent, **shading
+        shades,
+        "Blues",
+        aspect="auto",
+        interpolation="nearest",
+        vmin=0,
+        vmax=1.4,
+        origin="lower",
+        extent=extent,
     )
     known = np.isin(truth, values)
     axes.plot(steps[known], values.searchsorted(truth[known]), "k.", markersize=4)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ def report(runs: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str]) 
     return out
 
 
-def _by_task(runs: dict[str, Run], rows: dict[str, charts.Rows]) -> list[dict[str, Any]]:
+def _by_task(runs: dict[str, Run], rows: Mapping[str, charts.Rows]) -> list[dict[str, Any]]:
     """The charts of each task's runs. Other arguments make another task, with other returns."""
     groups: dict[tuple[str, str], dict[str, str]] = {}
     for (name, run), colour in zip(runs.items(), charts.COLOURS, strict=False):

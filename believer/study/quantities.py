@@ -58,7 +58,8 @@ def ranked(
     for rank, (share, part, element) in enumerate(found[:MAX_LISTED]):
         index, chart = tuple(map(int, np.unravel_index(element, part.shape))), None
         if rank < MAX_PLOTS:
-            estimate, at = Estimate(part, arrays), (slice(None), *index)
+            estimate = Estimate(part, arrays)
+            at: tuple = (slice(None), *index)
             truth = truths[part.path].numpy()[at]
             if part.moments or estimate.probabilities is None:
                 chart = charts.band(truth, estimate.mean[at], estimate.std[at])
