@@ -134,8 +134,6 @@ class Trainer:
         )
         run.save_config()
         self._take_on(networks, Repairs(), Scores())
-        for objective in self.objectives:
-            objective.prepare(sample)
 
     def _trial_schedule(self, updates: int) -> Iterator[float]:
         self.budget.begin("trial")

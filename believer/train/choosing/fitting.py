@@ -17,7 +17,7 @@ from believer.train.data.replay import Sources
 from believer.train.data.survey import Survey
 from believer.train.methods import METHODS
 from believer.train.networks.bundle import Networks
-from believer.train.objectives import Shared
+from believer.train.objectives import Shared, make_objectives
 from believer.train.objectives.statistics import quieten_noise
 from believer.train.run.budget import Counters
 from believer.train.run.folder import Run
@@ -52,7 +52,7 @@ class Fitting:
         if reach := self.run.config.belief.attention:
             self._adopt(Choice("Attention learns from long windows", trials.with_attention(reach)))
         self.run.automatic = ()
-        return tried or self._new({})
+        return tried or self._new({}).networks
 
     def _tell_readings(self, survey: Survey) -> None:
         config, sample = self.run.config, self.sample
@@ -64,7 +64,7 @@ class Fitting:
     def _choose_own_memory(self, sizes: dict[str, Any], hides: bool) -> None:
         if "policy.own_memory" in self.run.automatic:
             probe = sizes | {"belief.sequences": 32, "belief.context": [64], "belief.memory": 64}
-            gain = trials.history_gain(self._trial(probe), self.schedule) if hides else None
+            gain = trials.history_gain(self._new(probe), self.schedule) if hides else None
             self._adopt(trials.choose_own_memory(gain))
 
     def _choose_attention(self, sizes: dict[str, Any], longest_episode: int) -> Networks | None:
@@ -77,7 +77,7 @@ class Fitting:
             or len(self.sources.played) < LEAST_FRAMES
         ):
             return None
-        without, with_it = (self._trial(sizes | long | c) for c in ({"belief.attention": 0}, {}))
+        without, with_it = (self._new(sizes | long | c) for c in ({"belief.attention": 0}, {}))
         gain = trials.attention_gain(without, with_it, self.schedule)
         reason = f"Attention explains {max(gain, 0):.0%} more than a GRU alone"
         if gain <= trials.ATTENTION_GAIN:
@@ -89,13 +89,13 @@ class Fitting:
     def _adopt(self, choice: Choice) -> None:
         self.say(self.run.adopt(choice))
 
-    def _trial(self, changes: dict[str, Any]) -> Shared:
-        return Shared(self._new(changes), self.generator, self.sources, Counters(), Repairs())
-
-    def _new(self, changes: dict[str, Any]) -> Networks:
+    def _new(self, changes: dict[str, Any]) -> Shared:
         allowed = {key: value for key, value in changes.items() if key in self.run.automatic}
         config = settings.changed(self.run.config, allowed)
         networks = Networks.fitted_to(self.simulator, config, self.sample)
-        if config.inputs.quieten_noise:
+        shared = Shared(networks, self.generator, self.sources, Counters(), Repairs())
+        for objective in make_objectives(shared):
+            objective.prepare(self.sample)
+        if config.inputs.quieten_noise:  # Only now is it known what the state merely repeats.
             quieten_noise(networks, self.sources.played, self.generator)
-        return networks
+        return shared

@@ -59,9 +59,9 @@ def choose_pace(config: Config, simulator: Simulator, automatic: Collection[str]
                 (2.8e-3 if continuous else 5e-3) * min(minibatch / 1024, 1) ** 0.5, 4
             ),
             # A Gaussian's entropy has no maximum, so a bonus would only fight the falling noise.
-            "policy.entropy": 0.0 if continuous else 0.05,
-            "policy.exploration": 0.0 if continuous else 0.6,
-            "policy.novelty": 0.0 if continuous else 0.3,
+            "policy.entropy": 0.0 if continuous else config.policy.entropy,
+            "policy.exploration": 0.0 if continuous else config.policy.exploration,
+            "policy.novelty": 0.0 if continuous else config.policy.novelty,
             "policy.gae_lambda": 0.95 if continuous else 0.85,
             "collect.frames": int(min(max(RANDOM_SHARE * frames, least), most)),
             "representation.refit": effort * max(0.06, 32 / rollout),

@@ -40,7 +40,6 @@ def _belief_errors(shared: Shared, schedule: Schedule) -> Tensor:
     """What is left unexplained of the state and the reward, after a short pretraining."""
     objective, sources = BeliefObjective(shared), shared.sources
     assert sources.held_out is not None
-    objective.prepare(sources.played.frames)
     objective.weights |= {"reconstruction": 0, "kl": 0, "mean": 0}  # There is no code yet.
     for progress in schedule(ATTENTION_UPDATES):
         objective.update(sources.played, objective.settings.rate * shared.decay(progress))

@@ -102,7 +102,7 @@ class PolicyConfig(Section):
     critic_sees_code: bool = True
     oracle: Share = 0.5  # The share of lanes that start with an oracle belief.
     information: Weight = 3.0  # The bonus for resolving all uncertainty, in spreads of the return.
-    novelty: Weight = 0.3  # The bonus for a rare observation, likewise.
+    novelty: Weight = 1.0  # The bonus for a rare observation, likewise.
     guide_until: Annotated[float, Field(gt=0, le=1)] = 0.3  # When both of those have faded.
     horizon: Size = 32
     recurrence: Size = 32  # Steps that gradients go back, for a memory trained by returns.
@@ -111,7 +111,7 @@ class PolicyConfig(Section):
     minibatch: Annotated[int, Field(ge=2)] = 1024
     rate: Positive = 5e-3
     entropy: Weight = 0.05
-    exploration: Weight = 0.6  # The most that is added to that, to keep early play varied.
+    exploration: Weight = 0.25  # The most that is added to that, to keep early play varied.
     saturation: Weight = 0.01  # Of the penalty on logits and means that have run off.
     clip: Positive = 0.2
     gae_lambda: Share = 0.85

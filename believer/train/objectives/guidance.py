@@ -12,7 +12,7 @@ from believer.train.objectives.code import sample_codes
 
 LEAST_VARIANCE = 0.1
 VARIETY, BAND = 0.94, 0.1  # Of the greatest entropy: where its bonus begins, and grows over.
-HOLD_UNTIL, EXPLORE_UNTIL = 0.25, 0.7  # Of the policy phase.
+HOLD_UNTIL, EXPLORE_UNTIL = 0.2, 0.5  # Of the policy phase.
 IGNORANT = 0.1  # A belief that misses this share of the hidden state has much to find out.
 HASH_BITS = 10
 MEASURED = 512  # Frames of a rollout.

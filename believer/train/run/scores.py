@@ -96,8 +96,8 @@ def in_common_units(one: Score, other: Score) -> tuple[Score, Score]:
 
     def as_return(score: Score) -> Score:
         steps = score.steps or 1
-        scaled = {"mean_return": score.mean_return * steps, "stderr": score.stderr * steps}
-        return Score(**scaled, episodes=score.episodes)
+        mean, stderr = score.mean_return * steps, score.stderr * steps
+        return Score(mean_return=mean, stderr=stderr, episodes=score.episodes)
 
     return (one, other) if one.per_step == other.per_step else (as_return(one), as_return(other))
 

@@ -84,3 +84,10 @@ def test_returns_can_train_attention(tmp_path):
     best = run.load("best")
     assert best.tensors["model.agent.history.attention.lags_by_age"].any()
     assert best.header.scores.earned.mean_return > 0.9
+
+
+def test_noise_is_turned_down_though_the_state_repeats_it(tmp_path):
+    short = {"representation": {"updates": 1}, "belief": {"updates": 1}, "repair": False}
+    play = {"frames": 10_000, "full_budget": 1}
+    run = quickly("noisy-tv-sphinx", tmp_path, frames=11_000, collect=play, **short)
+    assert (run.load("last").tensors["model.agent.features.gain"] < 0.3).sum() > 300

@@ -32,7 +32,7 @@ def test_the_oracle_fades_in_lanes_that_never_end():
 def test_exploration_keeps_play_varied_while_the_belief_is_ignorant():
     shared, player = untrained(Endless)
     rollout, guidance = rollout_of(player), Guidance(shared)
-    for variety, progress, weight in [(1, 0, 0), (0.89, 0, 0.3), (0.5, 0.6, 0), (0.5, 0.25, 0.6)]:
+    for variety, progress, weight in [(1, 0, 0), (0.89, 0, 0.125), (0.5, 0.4, 0), (0.5, 0.2, 0.25)]:
         rollout.log_probability[:] = -variety * math.log(2)
         guidance.learn(rollout, progress)
         assert rollout.exploration.item() == pytest.approx(weight, abs=1e-4)
