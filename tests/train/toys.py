@@ -27,7 +27,7 @@ QUICK = {
     "belief": {"memory": 16, "embedding": 16, "context": [16], "sequences": 32, "updates": 60},
     "belief.attention": 0,
     "belief.refit": 0.75,
-    "policy": {"layers": [32], "horizon": 16, "minibatch": 256, "rate": 0.005, "own_memory": False},
+    "policy": {"layers": [32], "horizon": 16, "minibatch": 256, "rate": 0.01, "own_memory": False},
 }
 MAZE = {"env_args": {"length": 3}, "frames": 32_000, "belief": {"updates": 400}}
 
