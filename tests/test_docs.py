@@ -94,7 +94,7 @@ def test_the_guide_goes_from_an_environment_file_to_a_served_agent(tmp_path):
 
 def test_the_environment_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    door, recording, belief, inspection = blocks("environments.md", "python")
+    door, _teams, recording, belief, inspection = blocks("environments.md", "python")
     Path("door.py").write_text(f"{door}\n{belief}\nDoor.exact_belief = exact_belief\n")
     assert max(execute(inspection)["belief"].probabilities) == 1
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))

@@ -72,19 +72,22 @@ class StepResult:
     terminated: np.ndarray  # [B] bool
     truncated: np.ndarray  # [B] bool, never together with `terminated`.
     # [B] bool: False where the action was ignored, because a vector environment spent this step on
-    # a reset. The reward is then 0 and neither ending is set.
+    # a reset or the lane's agent is away. The reward is then 0 and neither ending is set.
     counted: np.ndarray
     # The last frame of each truncated lane, in lane order; None if none is. Nothing is chosen
     # there, so its mask allows everything.
     final: Frame | None
     # [B] bool, to be read where an episode ends. None if no episode that ended reported it.
     success: np.ndarray | None
+    # [B] bool, where lanes share environments: the lane's has ended its episode and begun another.
+    over: np.ndarray | None = None
 
 
 class Simulator(ABC):
     """A batch of lanes, each playing one episode after another."""
 
     lanes: int
+    team: int = 1  # So many lanes in a row are the agents of one environment.
     interface: Interface
     state: tuple[Field, ...]
     notes: list[str]  # For the user: where the state was found, and what was left out.
@@ -103,6 +106,10 @@ class Simulator(ABC):
         `cut` [B] asks to truncate those lanes' episodes after this step. A native vector
         environment cannot, and goes on.
         """
+
+    def cuttable(self, cut: np.ndarray) -> np.ndarray:
+        """The lanes that asking for `cut` would truncate, if any can be."""
+        return cut
 
     def exact_belief(self, lane: int) -> ExactBelief | None:
         """The true distribution of a lane's current state, where the environment offers it."""

@@ -279,7 +279,7 @@ class Trainer:
         if not (steps := budget.held_out_steps()):
             return HeldOut()
         player = Player(self._lanes(), networks, self.generator)
-        player.decisive[1::2] = is_trial
+        player.decisive.view(-1, self.simulator.team)[1::2] = is_trial
         return play_held_out(player, steps, goes_on)
 
     def _take_on(self, networks: Networks, repairs: Repairs, scores: Scores) -> None:

@@ -21,7 +21,7 @@ class Adapter(Simulator):
     """Checks everything that an environment returns, a batch at a time."""
 
     def __init__(self, layout: Layout, lanes: int) -> None:
-        self.lanes = lanes
+        self.lanes, self.team = lanes, layout.team
         self.interface = layout.interface
         self.state = layout.state
         self.notes = list(layout.notes)
@@ -34,6 +34,10 @@ class Adapter(Simulator):
         self._masks = Masks(self.interface.action) if self.interface.masked else None
         state = layout.state_source
         self._tally = Tally([state.key.split(".")[-1]] if state.kind == "info" else [])
+
+    def cuttable(self, cut: np.ndarray) -> np.ndarray:
+        # A team is cut as one, and its first lane decides.
+        return cut if self.team == 1 else cut[:: self.team].repeat(self.team)
 
     def take_infos(self) -> Sums:
         return self._tally.take()

@@ -3,17 +3,20 @@
 import contextlib
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
+from believer.envs.adapters.agents import AgentLanes
 from believer.envs.adapters.builtin import TaskSimulator
 from believer.envs.adapters.single import EnvLanes
 from believer.envs.adapters.vector import VectorLanes
 from believer.envs.adapters.workers import WorkerLanes
 from believer.envs.discovery.layout import Layout, find_layout
-from believer.envs.discovery.naming import AnyEnv, TaskName, make_environment
+from believer.envs.discovery.naming import AnyEnv, TaskName, has_agents, make_environment
 from believer.envs.discovery.sources import Source
+from believer.envs.discovery.teams import FirstSeat, Team
 from believer.envs.forks import CAN_FORK, usable_cores
 from believer.envs.simulator import Simulator, blaming_environment
 from believer.envs.tasks import TASKS, short_name
@@ -37,7 +40,7 @@ def open_simulator(
     privileged: bool | None = True,
     workers: int | None = None,
 ) -> Simulator:
-    """Open `lanes` copies of a task. A vector environment may fix another number: see `.lanes`.
+    """Open `lanes` copies of a task. Its kind may call for another number: see `.lanes`.
 
     `state` is a --state source, or None to look for one. With `privileged` off no state is needed
     or returned, but an observation key that `state` names is still withheld. With None, the
@@ -62,13 +65,18 @@ def open_simulator(
             simulator = _open_vector(env, state, privileged)
             unless_kept.pop_all()
             return simulator
-        layout = find_layout(env, state, privileged)
+        if has_agents(env):
+            layout, in_blocks = _examine_team(Team(env), state, privileged)
+            make_lanes = functools.partial(_make_teams, make, layout, in_blocks)
+        else:
+            layout = find_layout(env, state, privileged)
+            make_lanes = functools.partial(_make_lanes, make, layout)
 
-    make_lanes = functools.partial(_make_lanes, make, layout)
     most = _worthwhile_workers(layout, lanes) if workers is None else workers
     if rule:
         lanes = rule(layout.step_seconds / max(most, 1), layout.interface.action)
-    count = min(most, lanes)
+    environments = -(-lanes // layout.team)
+    lanes, count = environments * layout.team, min(most, environments)
     if count and not CAN_FORK:
         raise BelieverError("worker processes need fork, which this platform lacks; use 0 workers")
     simulator = WorkerLanes(make_lanes, layout, lanes, count) if count else make_lanes(lanes)
@@ -92,16 +100,43 @@ def _open_vector(env: VectorEnv, state: str | None, privileged: bool | None) -> 
     return simulator
 
 
+def _examine_team(team: Team, state: str | None, privileged: bool | None) -> tuple[Layout, bool]:
+    team.look_for_blocks()
+    layout, size = find_layout(FirstSeat(team), state, privileged), len(team.seats)
+    notes = [*layout.notes, f"Up to {size} agents share one policy, each in a lane of its own."]
+    if layout.state_source == Source("attr", "state") and size > 1:
+        notes.append(
+            "The state has a block for each agent, and each agent's own block is put first."
+            if team.in_blocks
+            else "An agent's state is {'world': state(), 'agent': its place in possible_agents}."
+        )
+    times = layout.step_seconds / size, layout.step_cpu_seconds / size
+    changed = replace(
+        layout, notes=notes, team=size, step_seconds=times[0], step_cpu_seconds=times[1]
+    )
+    return changed, team.in_blocks
+
+
 def _make_lanes(make: Callable[[], AnyEnv], layout: Layout, count: int) -> EnvLanes:
+    again = functools.partial(_make_lanes, make, layout, count)
+    return EnvLanes(_make_each(make, count), layout, again)
+
+
+def _make_teams(make: Callable[[], Any], layout: Layout, in_blocks: bool, count: int) -> EnvLanes:
+    teams = [Team(env, in_blocks) for env in _make_each(make, count // layout.team)]
+    return AgentLanes(teams, layout, functools.partial(_make_teams, make, layout, in_blocks, count))
+
+
+def _make_each(make: Callable[[], Any], count: int) -> list[Any]:
     envs: list[Any] = []
     with contextlib.ExitStack() as unless_kept:
         for _ in range(count):
             envs.append(make())
             unless_kept.callback(envs[-1].close)
-        if len({id(env.unwrapped) for env in envs}) < count:
+        if len({id(getattr(env, "unwrapped", env)) for env in envs}) < count:
             raise BelieverError("the task must make a new environment each time that it is called")
         unless_kept.pop_all()
-    return EnvLanes(envs, layout, functools.partial(_make_lanes, make, layout, count))
+    return envs
 
 
 def _worthwhile_workers(layout: Layout, lanes: int) -> int:

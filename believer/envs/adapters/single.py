@@ -18,7 +18,7 @@ from believer.spec import as_array
 _UNCHANGING = (float, int, np.float64, np.float32)
 
 
-def _own(value: Any) -> np.ndarray:
+def own_copy(value: Any) -> np.ndarray:
     return value.copy() if type(value) is np.ndarray else as_array(value).copy()
 
 
@@ -73,7 +73,7 @@ class EnvLanes(Adapter):
                 self._envs, given, cuts, self._readers, strict=True
             ):
                 observation, reward, terminated, truncated, info = env.step(action)
-                rewards.append(reward if type(reward) in _UNCHANGING else _own(reward))
+                rewards.append(reward if type(reward) in _UNCHANGING else own_copy(reward))
                 tally(info)
                 if terminated or truncated or is_cut:
                     lane = len(rewards) - 1
@@ -143,7 +143,7 @@ class EnvLanes(Adapter):
                 value = None
             if value is None:
                 raise self._missing(column)
-            values.append(value if type(value) is int else _own(value))
+            values.append(value if type(value) is int else own_copy(value))
         if self._layout.state_keys:
             self._check_keys(state)
 

@@ -5,6 +5,7 @@ Arrays pass through shared memory. Forking lets a task be any callable without p
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from multiprocessing.util import Finalize
@@ -41,6 +42,7 @@ class _Board:
         (self.action,) = arrays([interface.action])
         self.reward = shared_array((lanes,), np.float64)
         self.cut, self.terminated, self.truncated, self.success = shared_array((4, lanes), bool)
+        self.first, self.counted, self.over = shared_array((3, lanes), bool)
 
 
 class WorkerLanes(Adapter):
@@ -50,10 +52,8 @@ class WorkerLanes(Adapter):
         super().__init__(layout, lanes)
         self._board = _Board(layout, lanes)
         self._everyone = np.arange(lanes)
-        self._shares = [
-            slice(lanes * index // workers, lanes * (index + 1) // workers)
-            for index in range(workers)
-        ]
+        ends = [lanes // self.team * index // workers * self.team for index in range(workers + 1)]
+        self._shares = [slice(*pair) for pair in itertools.pairwise(ends)]
         self._forks: list[Fork] = []
         # This also runs when the simulator is dropped, and at exit before children are waited for.
         # It does nothing in a later fork of this process.
@@ -86,13 +86,14 @@ class WorkerLanes(Adapter):
         terminated, truncated = board.terminated.copy(), board.truncated.copy()
         return StepResult(
             frame=board.frame.select(self._everyone),
-            first=terminated | truncated,
+            first=board.first.copy(),
             reward=board.reward.copy(),
             terminated=terminated,
             truncated=truncated,
-            counted=np.ones(self.lanes, bool),
+            counted=board.counted.copy(),
             final=board.final.select(truncated) if truncated.any() else None,
             success=board.success.copy() if reported_success else None,
+            over=board.over.copy() if self.team > 1 else None,
         )
 
     def exact_belief(self, lane: int) -> ExactBelief | None:
@@ -157,6 +158,8 @@ def _work(
         board.frame.assign(share, step.frame)
         board.reward[share] = step.reward
         board.terminated[share], board.truncated[share] = step.terminated, step.truncated
+        board.first[share], board.counted[share] = step.first, step.counted
+        board.over[share] = False if step.over is None else step.over
         board.success[share] = False if step.success is None else step.success
         if step.final is not None:
             board.final.assign(share.start + np.flatnonzero(step.truncated), step.final)

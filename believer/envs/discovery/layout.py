@@ -57,6 +57,7 @@ class Layout:
     reward_threshold: float | None
     step_seconds: float  # A typical step on the clock,
     step_cpu_seconds: float  # and on this process's processor.
+    team: int = 1  # The lanes that one environment has.
 
 
 def find_layout(env: AnyEnv, state: str | None, privileged: bool | None) -> Layout:

@@ -45,12 +45,17 @@ def make_environment(
             del offered["num_envs"]
             offered["disable_env_checker"] = True
             env = gymnasium.make(source, **offered | env_args)
-    if not isinstance(env, AnyEnv):
+    if not (isinstance(env, AnyEnv) or has_agents(env)):
         raise BelieverError(
             f"the task returned a {type(env).__module__}.{type(env).__name__}; "
-            "it must return a gymnasium.Env or a gymnasium.vector.VectorEnv"
+            "it must return a gymnasium.Env, a vector environment or a PettingZoo parallel one"
         )
     return env
+
+
+def has_agents(env: Any) -> bool:
+    """Whether it is PettingZoo's. That library is not imported for the sake of asking."""
+    return callable(getattr(type(env), "action_space", None))
 
 
 def _prefers_vector(env_id: str, lanes: int | None) -> bool:

@@ -35,12 +35,12 @@ def play_held_out(player: Player, steps: int, goes_on: Callable[[], bool]) -> He
     simulator = player.lanes.simulator
     beliefs: dict[tuple[int, int], ExactBelief | None] = {}
     pieces: list[Experience] = []
-    outcomes: list[tuple[Tensor, Tensor]] = []
+    outcomes: list[tuple[Tensor, Tensor, Tensor]] = []
     for step in range(steps):
         for lane in range(min(EXACT_LANES, simulator.lanes) if step < KEPT_STEPS else 0):
             beliefs[step, lane] = simulator.exact_belief(lane)
         played = player.step_unrecorded()
-        outcomes.append((played.reward, played.ended))
+        outcomes.append((played.reward, played.ended, played.counted))
         frame_bytes = played.nbytes // simulator.lanes
         lanes = max(MAX_BYTES // (steps * frame_bytes), 2)
         if step < max(KEPT_STEPS, MAX_BYTES // (lanes * frame_bytes)):
@@ -50,9 +50,9 @@ def play_held_out(player: Player, steps: int, goes_on: Callable[[], bool]) -> He
     whole, lanes = Experience.stack(pieces), min(lanes, LANES)
     kept = whole.map(lambda tensor: tensor[:KEPT_STEPS, :lanes])
     exact = {at: b for at, b in beliefs.items() if at[1] < lanes and kept.counted[at]}
-    rewards, ended = map(torch.stack, zip(*outcomes, strict=True))
+    rewards, ended, counted = map(torch.stack, zip(*outcomes, strict=True))
     scores = [
-        score_play(rewards[:, some], ended[:, some]) if some.any() else None
+        score_play(rewards[:, some], ended[:, some], counted[:, some]) if some.any() else None
         for some in (~player.decisive, player.decisive)
     ]
     episodes = Episodes(kept, _as_tensors(exact))

@@ -41,7 +41,7 @@ class Lanes:
 
     def step(self, action: Tensor, oracle: Tensor) -> tuple[Experience, StepResult]:
         dtype = self.simulator.interface.action.dtype
-        cut = self.cuts.due() if self.cuts else np.zeros(self.count, bool)
+        cut = self.simulator.cuttable(self.cuts.due()) if self.cuts else np.zeros(self.count, bool)
         with self.waiting():
             step = self.simulator.step(action.cpu().numpy().astype(dtype), cut)
         cut &= step.truncated & step.first

@@ -35,6 +35,7 @@ class Scoreboard:
         columns = (played.reward, played.ended, played.oracle, cut)
         for step in zip(*(column.cpu().numpy() for column in columns), strict=True):
             self.record_step(*step)
+        self.waiting &= played.counted.any(0).cpu().numpy()  # An agent may be away for good.
         self.per_step &= not self._has_episodes
 
     def record_step(

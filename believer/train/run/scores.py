@@ -70,14 +70,19 @@ def score_of(returns: Sequence[float], steps: float | None = None) -> Score | No
     )
 
 
-def score_play(reward: Tensor, ended: Tensor) -> Score | None:
+def score_play(reward: Tensor, ended: Tensor, counted: Tensor | None = None) -> Score | None:
     """Of play [T, B] from a reset: as many whole episodes from each lane as every lane has, so that
     short ones are not favoured. If some lane has none, the reward per step.
+
+    A lane whose agent was away for a time, by `counted`, may have fewer.
     """
     reward, (steps, lanes) = reward.double(), reward.shape
     episode = ended.cumsum(0) - ended.long()
     totals = torch.zeros_like(reward).scatter_add_(0, episode, reward)
-    whole = score_of(totals[: ended.sum(0).min()].flatten().tolist())
+    ends = ended.sum(0)
+    stayed = ends >= 0 if counted is None else (~counted).sum(0) <= ends
+    taken = ends.clamp(max=ends[stayed].min() if stayed.any() else ends.max())
+    whole = score_of(totals[torch.arange(steps, device=ends.device)[:, None] < taken].tolist())
     pieces = reward.T if lanes > 1 else reward[:, 0].tensor_split(min(steps, 4))
     length = steps * lanes / (int(ended.sum()) or lanes)
     return whole or score_of([piece.mean().item() for piece in pieces], length)
