@@ -107,6 +107,10 @@ class Simulator(ABC):
         environment cannot, and goes on.
         """
 
+    def use_tensors(self) -> bool:
+        """Ask for frames as tensors on the simulator's device. If True, actions may be so too."""
+        return False
+
     def cuttable(self, cut: np.ndarray) -> np.ndarray:
         """The lanes that asking for `cut` would truncate, if any can be."""
         return cut

@@ -6,13 +6,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import gymnasium
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from believer.envs.adapters.agents import AgentLanes
 from believer.envs.adapters.builtin import TaskSimulator
 from believer.envs.adapters.single import EnvLanes
+from believer.envs.adapters.tensors import TensorLanes
 from believer.envs.adapters.vector import VectorLanes
 from believer.envs.adapters.workers import WorkerLanes
+from believer.envs.discovery.batches import TensorBatch, as_vector
 from believer.envs.discovery.layout import Layout, find_layout
 from believer.envs.discovery.naming import AnyEnv, TaskName, has_agents, make_environment
 from believer.envs.discovery.sources import Source
@@ -60,7 +63,8 @@ def open_simulator(
     make = functools.partial(make_environment, task, env_args, lanes=lanes)
     env = make()
     with contextlib.ExitStack() as unless_kept, blaming_environment("being examined"):
-        unless_kept.callback(env.close)
+        unless_kept.callback(lambda: env.close() if hasattr(env, "close") else None)
+        env = env if has_agents(env) else as_vector(env, state)
         if isinstance(env, VectorEnv):
             simulator = _open_vector(env, state, privileged)
             unless_kept.pop_all()
@@ -68,6 +72,11 @@ def open_simulator(
         if has_agents(env):
             layout, in_blocks = _examine_team(Team(env), state, privileged)
             make_lanes = functools.partial(_make_teams, make, layout, in_blocks)
+        elif not isinstance(env, gymnasium.Env):
+            raise BelieverError(
+                f"the task returned a {type(env).__name__} that gives no tensors; a batch of arrays "
+                "must be a Gymnasium vector environment or a Stable-Baselines3 VecEnv"
+            )
         else:
             layout = find_layout(env, state, privileged)
             make_lanes = functools.partial(_make_lanes, make, layout)
@@ -94,8 +103,11 @@ def _open_vector(env: VectorEnv, state: str | None, privileged: bool | None) -> 
     if type(env) is SyncVectorEnv:
         # It is only a loop, and stepping its members ourselves wastes no steps on resets.
         return EnvLanes(env.envs, find_layout(env.envs[0], state, privileged))
-    layout = find_layout(env, state, privileged)
-    simulator = VectorLanes(env, layout)
+    simulator: Simulator
+    if isinstance(env, TensorBatch):
+        simulator = TensorLanes(env, layout := find_layout(env, env.state_option, privileged))
+    else:
+        simulator = VectorLanes(env, layout := find_layout(env, state, privileged))
     simulator.seconds_per_frame = layout.step_seconds / simulator.lanes
     return simulator
 

@@ -138,7 +138,7 @@ def as_given(actions: np.ndarray, action: Field) -> Any:
 
 
 def _check_wrappers(env: AnyEnv) -> list[str]:
-    if attribute(env, "obs_rms") is not None:
+    if constant(env, "obs_rms") is not None:
         raise BelieverError(
             "a wrapper such as NormalizeObservation keeps running statistics of observations, "
             "which would be missing at deployment; remove it, as the model normalises its inputs"

@@ -45,10 +45,10 @@ def make_environment(
             del offered["num_envs"]
             offered["disable_env_checker"] = True
             env = gymnasium.make(source, **offered | env_args)
-    if not (isinstance(env, AnyEnv) or has_agents(env)):
+    if not (isinstance(env, AnyEnv) or has_agents(env) or hasattr(env, "num_envs")):
         raise BelieverError(
             f"the task returned a {type(env).__module__}.{type(env).__name__}; "
-            "it must return a gymnasium.Env, a vector environment or a PettingZoo parallel one"
+            "it must return a gymnasium.Env, a batch with `num_envs`, or a PettingZoo parallel_env"
         )
     return env
 

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import Wrapper
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 
+from believer.envs.discovery.baselines import BaselinesVector
 from believer.envs.discovery.full_grid import FullGrid
 from believer.envs.discovery.naming import AnyEnv
 from believer.envs.simulator import SimulatorError
@@ -79,10 +80,9 @@ def attribute(env: AnyEnv, name: str) -> Callable[[], Any] | None:
         if hasattr(layer, name):
             member = getattr(layer, name)
             return member if callable(member) else lambda: getattr(layer, name)  # noqa: B023
-    inner = env.unwrapped
-    if isinstance(inner, SyncVectorEnv | AsyncVectorEnv) and all(
-        inner.call("has_wrapper_attr", name)
-    ):
+    inner: Any = env.unwrapped
+    has_members = isinstance(inner, SyncVectorEnv | AsyncVectorEnv | BaselinesVector)
+    if has_members and all(inner.call("has_wrapper_attr", name)):
         return lambda: np.fromiter(inner.call(name), object, inner.num_envs)
     return None
 

@@ -131,7 +131,7 @@ class Config(Section):
     target: float | None = None  # The run ends once fresh episodes confirm this return.
     discount: Share = 0.99
     clock: bool = False  # The time limit is part of the task, and the agent counts its steps.
-    lanes: Size = 128
+    lanes: Annotated[int, Field(ge=1, le=65_536)] = 128
     data: str | None = None
     init: str | None = None
     encoder: str | None = None

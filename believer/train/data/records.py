@@ -13,8 +13,10 @@ from torch import Tensor
 _TREES = "believer"
 
 
-def to_tensor(array: np.ndarray, device: torch.device) -> Tensor:
+def to_tensor(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
     """torch can do little with unsigned integers wider than a byte, so those become int64."""
+    if isinstance(array, Tensor):
+        return array.to(device)
     wide_unsigned = array.dtype.kind == "u" and array.itemsize > 1
     return torch.from_numpy(array.astype(np.int64) if wide_unsigned else array).to(device)
 

@@ -1,5 +1,7 @@
 """The simulator's lanes as tensors."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -25,6 +27,7 @@ class Lanes:
     ) -> None:
         self.simulator, self.clock, self.device = simulator, clock, device
         self.count, self.waiting = simulator.lanes, (stop or Stop()).waiting
+        self.on_device = simulator.use_tensors()
         with self.waiting():
             self.observation, self.state, self.mask = self.read(simulator.reset(seed))
         self.first = torch.ones(self.count, dtype=torch.bool, device=device)
@@ -43,7 +46,8 @@ class Lanes:
         dtype = self.simulator.interface.action.dtype
         cut = self.simulator.cuttable(self.cuts.due()) if self.cuts else np.zeros(self.count, bool)
         with self.waiting():
-            step = self.simulator.step(action.cpu().numpy().astype(dtype), cut)
+            given: Any = action if self.on_device else action.cpu().numpy().astype(dtype)
+            step = self.simulator.step(given, cut)
         cut &= step.truncated & step.first
         if self.cuts:
             cut &= self.cuts.age + 1 != self.simulator.time_limit
