@@ -74,7 +74,7 @@ def test_mpe_gives_each_agent_its_own_block_of_the_state_first():
     [
         ("mpe2.simple_spread_v4:env", "turn-based"),
         (
-            "mpe2.simple_adversary_v4:parallel_env",
+            "mpe2.simple_adversary_v3:parallel_env",
             "observation space of 'adversary_0' .* 'agent_0'",
         ),
     ],

@@ -74,7 +74,7 @@ def open_simulator(
             make_lanes = functools.partial(_make_teams, make, layout, in_blocks)
         elif not isinstance(env, gymnasium.Env):
             raise BelieverError(
-                f"the task returned a {type(env).__name__} that gives no tensors; a batch of arrays "
+                f"the task returned a {type(env).__name__} with no tensors; a batch of arrays "
                 "must be a Gymnasium vector environment or a Stable-Baselines3 VecEnv"
             )
         else:
