@@ -53,12 +53,13 @@ class TensorLanes(Adapter):
             ended, last_info = terminated | truncated, info
             success = final = None
             if ended.any():
-                last_info = info.get("final_info") or info
+                last_info = told if isinstance(told := info.get("final_info"), Mapping) else info
                 success = _success(last_info, ended)
             self._log(last_info)
             if truncated.any():
                 last = self._last_frame(info, last_info) if self._env.restarts else tensors
-                final = self._give([tensor[truncated] for tensor in last], None)
+                self._fetch(last := [tensor[truncated] for tensor in last])
+                final = self._give(last, None)
             if ended.any() and not self._env.restarts:
                 shown, info = self._env.restart(ended)
                 self._fetch(tensors := self._read(shown, info))
@@ -97,13 +98,12 @@ class TensorLanes(Adapter):
 
     def _last_frame(self, info: Any, last_info: Any) -> list[Any]:
         """Where the simulator gives none, a time-out is bootstrapped from the frame before it."""
-        shown = next((info[key] for key in _FINALS if info.get(key) is not None), None)
-        if shown is None:
+        shown = next((info[key] for key in _FINALS if key in info), None)
+        if not (isinstance(shown, Mapping) or hasattr(shown, "detach")):
             return self._latest
         kind = self._layout.state_source.kind
         is_told = kind == "obs" or (kind == "info" and last_info is not info)
-        self._fetch(tensors := self._read(shown, last_info, stale_state=not is_told))
-        return tensors
+        return self._read(shown, last_info, stale_state=not is_told)
 
     def _fetch(self, tensors: list[Any], *outcomes: Any) -> np.ndarray:
         """The `outcomes` [B] on the host, once the frame's `tensors` are known to be finite."""
