@@ -22,8 +22,9 @@ The first `surprise_memory_size` columns of memory serve only the surprise, and 
 begin afresh. A graph that has them calls the other columns ACTING_MEMORY and NEXT_ACTING_MEMORY.
 """
 
+import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import PureWindowsPath
@@ -59,6 +60,9 @@ class Field(Frozen):
 
     `path` holds the dict keys and tuple positions that lead to it. `low` and `high` are inclusive
     for every kind, and hold one number for all elements or one for each, in C order.
+
+    A Dict or Tuple action is one row that holds its `parts` end to end, each flat. Its kind is
+    multi_discrete if no part is a box, and otherwise box.
     """
 
     path: tuple[str | int, ...] = ()
@@ -67,6 +71,7 @@ class Field(Frozen):
     shape: tuple[int, ...]
     low: tuple[float, ...]
     high: tuple[float, ...]
+    parts: tuple["Field", ...] = ()
 
     @property
     def name(self) -> str:
@@ -89,7 +94,9 @@ class Field(Frozen):
         return np.abs(self.bounds()).max(0) < no_bound
 
     def choices(self) -> list[int]:
-        """How many values each element can take. Not meaningful for a box."""
+        """How many values each element can take, but for the elements of a box."""
+        if self.kind == "box":
+            return [count for part in self.parts for count in part.choices()]
         low, high = self.bounds()
         return (high - low + 1).astype(np.int64).ravel().tolist()
 
@@ -98,6 +105,64 @@ class Field(Frozen):
         for key in self.path:
             value = value[key]
         return value
+
+    def spans(self) -> list[tuple["Field", slice]]:
+        """Each part, and where it lies in the row."""
+        ends = itertools.accumulate(part.size for part in self.parts)
+        return [(p, slice(end - p.size, end)) for p, end in zip(self.parts, ends, strict=True)]
+
+    def unpack(self, rows: Any) -> Any:
+        """Actions [..., *shape] as the environment takes them. Tensors keep their type."""
+        if not self.parts:
+            return rows
+        arrays = []
+        for part, span in self.spans():
+            array = rows[..., span].reshape((*rows.shape[:-1], *part.shape))
+            array = array.astype(part.dtype) if isinstance(array, np.ndarray) else array
+            arrays.append(array[()] if part.kind == "discrete" else array)
+        return with_tuples(nest(self.parts, arrays))
+
+    def pack(self, action: Any, leading: tuple[int, ...] = ()) -> Any:
+        """The inverse of `unpack`, with values as they were given. A ValueError names a misfit."""
+        if not self.parts:
+            return action
+        rows = []
+        for part in self.parts:
+            array, wanted = part.part_of(action), leading + part.shape
+            if array.shape != wanted or array.dtype.kind not in "biuf":
+                raise ValueError(f"{part.subscripts} must be numbers of shape {wanted}")
+            rows.append(array.reshape(*leading, part.size))
+        return np.concatenate(rows, -1)
+
+    def flat_mask(self, mask: Any) -> Any:
+        """A mask that is nested as this action is, in one row. Any other comes back as it is."""
+        if not (self.parts and isinstance(mask, Mapping | tuple)):
+            return mask
+        masks = [part.part_of(mask, _joined) for part in self.parts if part.kind != "box"]
+        return np.concatenate(masks, -1)
+
+    @property
+    def subscripts(self) -> str:
+        return "".join(f"[{key!r}]" for key in self.path)
+
+    def part_of(self, value: Any, read: Callable[[Any], np.ndarray] | None = None) -> np.ndarray:
+        try:
+            return (read or as_array)(self.pick(value))
+        except (LookupError, TypeError):
+            raise ValueError(f"{self.subscripts} is missing") from None
+
+
+def _joined(mask: Any) -> np.ndarray:
+    """Gymnasium gives a MultiDiscrete mask as a tuple, with an array for each element."""
+    return np.concatenate(list(map(_joined, mask)), -1) if type(mask) is tuple else as_array(mask)
+
+
+def with_tuples(nested: Any) -> Any:
+    """What `nest` gives, with tuples again where no position is absent."""
+    if not isinstance(nested, dict):
+        return nested
+    parts = {key: with_tuples(part) for key, part in nested.items()}
+    return tuple(parts.values()) if list(parts) == list(range(len(parts))) else parts
 
 
 class StatePart(Field):

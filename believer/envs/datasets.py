@@ -111,11 +111,11 @@ def _episode(logged: dict[str, Any], simulator: Simulator, source: Source) -> Ep
         raise DatasetError(
             f"it has no state in {source}; record it with DataCollector(env, record_infos=True)"
         )
-    seen = simulator.interface.observation
+    seen, action = simulator.interface.observation, simulator.interface.action
     return Episode(
         observation=[_column(observations, f, "observation", steps + 1) for f in seen],
         state=[_column(states, field, "state", steps + 1) for field in simulator.state],
-        action=_column(logged["actions"], simulator.interface.action, "action", steps),
+        action=_column(action.pack(logged["actions"], (steps,)), action, "action", steps),
         reward=reward,
         terminated=bool(logged["terminations"][-1]),
     )

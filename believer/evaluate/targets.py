@@ -15,7 +15,7 @@ from believer.deploy import Agent, ConnectOptions, open_target
 from believer.envs import Frame, Simulator
 from believer.envs.episodes import Policy
 from believer.evaluate.matching import match
-from believer.spec import nest
+from believer.spec import nest, with_tuples
 
 Player = Agent | Callable[..., Any]
 Target = str | os.PathLike[str] | Player
@@ -57,7 +57,8 @@ def policy_of(
         def policy(frame: Frame, first: np.ndarray) -> np.ndarray:
             observation = nest(fields, [frame.observation[index] for index in positions])
             mask = frame.mask if session.spec.masked else None
-            return session.act(observation, first=first, mask=mask)
+            actions = session.act(observation, first=first, mask=mask)
+            return simulator.interface.action.pack(actions, first.shape)
 
         yield policy
 
@@ -71,17 +72,8 @@ def _calling(function: Callable[..., Any], simulator: Simulator) -> Policy:
         for lane, begins in enumerate(first.tolist()):
             offered = {"first": begins, "mask": None if frame.mask is None else frame.mask[lane]}
             seen = nest(interface.observation, [array[lane] for array in frame.observation])
-            action = function(
-                _with_tuples(seen), **{k: offered[k] for k in offered.keys() & wanted}
-            )
-            actions.append(np.reshape(action, interface.action.shape))
+            action = function(with_tuples(seen), **{k: offered[k] for k in offered.keys() & wanted})
+            actions.append(np.reshape(interface.action.pack(action), interface.action.shape))
         return np.array(actions, interface.action.dtype)
 
     return policy
-
-
-def _with_tuples(nested: Any) -> Any:
-    if not isinstance(nested, dict):
-        return nested
-    parts = {key: _with_tuples(part) for key, part in nested.items()}
-    return tuple(parts.values()) if list(parts) == list(range(len(parts))) else parts

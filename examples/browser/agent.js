@@ -58,20 +58,19 @@ class Session {
    *
    * `observation` is nested as the environment's is. Each array may be nested, flat or typed.
    * `mask` allows choices, `executed` replaces the last action, and `noise` replaces random noise.
-   * `action` is a number or a flat array. `belief` is `{mean, spread}`, if the model has one.
+   * `action` is a number or a flat array, or those nested as a Dict or Tuple action is. `belief` is `{mean, spread}`, if the model has one.
    */
   async act(observation, { mask, executed, noise = this.#drawNoise() } = {}) {
     const [graph, spec] = [this.#graph, this.#spec];
     const given = {
-      previous_action: executed == null ? this.#action : tensor("executed", spec.action, executed),
+      previous_action: executed == null ? this.#action : packed(spec.action, executed),
       first: new Tensor("bool", [this.#first], [1]),
       memory: this.#memory,
       noise: tensor("noise", row("float32", spec.noise_size), noise),
     };
     for (const field of spec.observation) {
       const name = ["observation", ...field.path].join(".");
-      const value = field.path.reduce((part, key) => part?.[key], observation);
-      given[name] = tensor(name, field, value);
+      given[name] = tensor(name, field, pick(field, observation));
     }
     if (spec.masked) given.mask = maskTensor(spec.action, mask);
     else if (mask != null) throw new Error("the model takes no mask");
@@ -87,7 +86,7 @@ class Session {
     }
     [this.#first, this.#memory, this.#action] = [false, next_memory, action];
     return {
-      action: spec.action.shape.length ? chosen : chosen[0],
+      action: unpacked(spec.action, chosen),
       belief: mean && { mean: numbers(mean.data), spread: numbers(spread.data) },
     };
   }
@@ -103,6 +102,8 @@ class Session {
 const size = (shape) => shape.reduce((total, side) => total * side, 1);
 const zeros = ({ dtype, shape }) => new Tensor(dtype, Array(size(shape)).fill(0), [1, ...shape]);
 const row = (dtype, length) => ({ kind: "box", dtype, shape: [length] });
+const pick = ({ path }, nested) => path.reduce((part, key) => part?.[key], nested);
+const partsOf = (action) => (action.parts?.length ? action.parts : [action]);
 // There is one bound for all elements, or one for each.
 const bounds = ({ low, high }, at) => [low[at % low.length], high[at % high.length]];
 
@@ -138,12 +139,34 @@ function tensor(name, field, value) {
   return new Tensor(field.dtype, values, [1, ...field.shape]);
 }
 
-// A mask has an entry for each choice of each element of the action.
+// The graph holds the parts of a Dict or Tuple action end to end.
+function packed(action, executed) {
+  const checked = (part) => tensor(["executed", ...part.path].join("."), part, pick(part, executed));
+  const parts = partsOf(action).map(checked);
+  return action.parts?.length ? tensor("executed", action, parts.map(({ data }) => data)) : parts[0];
+}
+
+function unpacked(action, values) {
+  const [root, left] = [{}, [...values]];
+  for (const { path, shape } of partsOf(action)) {
+    let [parent, key] = [root, "action"];
+    for (const next of path) {
+      if (!Object.hasOwn(parent, key)) parent[key] = typeof next === "number" ? [] : Object.create(null);
+      [parent, key] = [parent[key], next];
+    }
+    parent[key] = shape.length ? left.splice(0, size(shape)) : left.shift();
+  }
+  return root.action;
+}
+
+// A mask has an entry for each choice of each discrete element of the action.
 function maskTensor(action, mask) {
   const ends = [0];
-  for (let at = 0; at < size(action.shape); at++) {
-    const [low, high] = bounds(action, at);
-    ends.push(ends[at] + high - low + 1);
+  for (const part of partsOf(action).filter(({ kind }) => kind !== "box")) {
+    for (let at = 0; at < size(part.shape); at++) {
+      const [low, high] = bounds(part, at);
+      ends.push(ends.at(-1) + high - low + 1);
+    }
   }
   const allowed = tensor("mask", row("bool", ends.at(-1)), mask);
   if (!ends.slice(1).every((end, at) => allowed.data.subarray(ends[at], end).includes(1))) {

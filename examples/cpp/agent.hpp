@@ -32,6 +32,7 @@ class Agent {
   nlohmann::json spec;  // The metadata.
   std::vector<Field> observation;
   Field action;
+  std::vector<Field> action_parts;  // Those of a Dict or Tuple, which lie end to end, or itself.
 
   explicit Agent(const std::filesystem::path& file) {
     env_.DisableTelemetryEvents();
@@ -54,6 +55,10 @@ class Agent {
       observation.push_back(Field::from_metadata(name, entry));
     }
     action = Field::from_metadata("action", spec.at("action"));
+    for (const auto& part : spec["action"].value("parts", nlohmann::json::array())) {
+      action_parts.push_back(Field::from_metadata("action" + part.at("path").dump(), part));
+    }
+    if (action_parts.empty()) action_parts.push_back(action);
     for (size_t at = 0; at < graph_.GetInputCount(); ++at) {
       inputs_.emplace_back(graph_.GetInputNameAllocated(at, allocator).get());
     }
@@ -111,6 +116,13 @@ class Session {
     }
     std::mt19937_64 random = random_;
     given.emplace("noise", noise_field_.tensor(step.noise ? *step.noise : draw_noise(random)));
+    if (step.executed && step.executed->size() == action_.size()) {
+      auto begin = step.executed->begin();
+      for (const Field& part : agent_.action_parts) {
+        part.tensor(Values(begin, begin + part.size()));  // Throws if it does not fit.
+        begin += part.size();
+      }
+    }
     given.emplace("previous_action", agent_.action.tensor(step.executed.value_or(action_)));
     given.emplace("first", Field{"first", "bool", {}}.tensor({first_ ? 1.0 : 0.0}));
     given.emplace("memory", memory_field_.tensor(memory_));
@@ -138,12 +150,14 @@ class Session {
     return noise;
   }
 
-  // A mask has an entry for each choice of each element of the action.
+  // A mask has an entry for each choice of each discrete element of the action.
   Ort::Value mask_tensor(const Values& mask) const {
     std::vector<int64_t> ends{0};
-    for (size_t at = 0; at < agent_.action.size(); ++at) {
-      auto [low, high] = agent_.action.bounds(at);
-      ends.push_back(ends.back() + static_cast<int64_t>(high - low) + 1);
+    for (const Field& part : agent_.action_parts) {
+      for (size_t at = 0; at < part.size() && !part.low.empty(); ++at) {
+        auto [low, high] = part.bounds(at);
+        ends.push_back(ends.back() + static_cast<int64_t>(high - low) + 1);
+      }
     }
     Ort::Value tensor = Field{"mask", "bool", {ends.back()}}.tensor(mask);
     for (size_t at = 1; at < ends.size(); ++at) {

@@ -38,6 +38,14 @@ function tensors(model, observation) {
   });
 }
 
+// A Dict or Tuple action arrives as one row, and is printed as an object keyed by each part's path.
+function show(model, values) {
+  const { shape, parts = [] } = JSON.parse(model.specJson).action;
+  const take = (sides) => (sides.length ? values.splice(0, sides.reduce((a, b) => a * b)) : values.shift());
+  if (!parts.length) return take(shape);
+  return Object.fromEntries(parts.map((part) => [part.path.join("."), take(part.shape)]));
+}
+
 async function play(agent, seed) {
   const { sessionId, model } = await call(agent, "OpenSession", { seed });
   try {
@@ -51,7 +59,7 @@ async function play(agent, seed) {
       const observation = tensors(model, JSON.parse(line));
       const request = { sessionId, step: ++step, first: [first], observation };
       const { values } = (await call(agent, "Step", request)).action;
-      console.log(JSON.stringify(model.action.shape.length ? values : values[0]));
+      console.log(JSON.stringify(show(model, values)));
       first = false;
     }
   } finally {

@@ -37,7 +37,7 @@ def count_leaves(value):
 
 
 @settings(max_examples=40, deadline=None, derandomize=True, database=None)
-@given(trees, leaves, trees, st.booleans())
+@given(trees, trees, trees, st.booleans())
 def test_any_nested_space_passes_through_unchanged(observation, action, state, declared):
     def make():
         env = Sampler(observation, action, state)
@@ -60,7 +60,8 @@ def test_any_nested_space_passes_through_unchanged(observation, action, state, d
     [
         ((spaces.Dict(a=BOX, b=spaces.Text(3)), None, BOX), "observation.b is a Text"),
         ((spaces.Sequence(BOX), None, BOX), "observation is a Sequence"),
-        ((BOX, spaces.Dict(a=BOX), BOX), "action is a Dict"),
+        ((BOX, spaces.Dict(a=BOX, b=spaces.Text(3)), BOX), "action.b is a Text"),
+        ((BOX, spaces.Dict({0: BOX}), BOX), "action.0 .* keys must be text"),
         ((BOX, None, spaces.Tuple([BOX, spaces.OneOf([BOX])])), "state.1 is a OneOf"),
         ((BOX,), r'no privileged state.*info\["state"\].*get_state.*--state'),
     ],

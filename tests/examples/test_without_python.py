@@ -17,6 +17,7 @@ from believer.train import export
 from tests.deploy import models
 from tests.envs.toys import Sampler
 from tests.examples.recording import assert_actions, plain, record
+from tests.train.test_mixed_actions import Drive
 from tests.train.toys import quickly
 
 TYPES = ["bool", "f2", "f4", "f8", *(f"{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8))]
@@ -105,6 +106,24 @@ def test_sampled_and_most_likely_actions_of_each_layout(play, write, field, spac
             given = {key: step.get(key) for key in ("mask", "executed")}
             actions.append(session.act(step["observation"], **given))
     assert_actions(play(model, steps, most_likely=True), actions)
+
+
+def test_a_mixed_action_with_a_mask(play, request, tmp_path):
+    model = export(quickly(Drive, tmp_path / "run", frames=200, lanes=4), tmp_path / "m.onnx")
+    nested = request.node.callspec.params["play"] == "browser"
+    given = {"observation": 1, "mask": [0, 0, 1, 1, 0]}
+    executed, unknown = ({"gear": gear, "hands": [[0.5], 1]} for gear in (-1, 7))
+    with load(model) as agent, agent.session(most_likely=True) as session:
+        wanted = [session.act(**given), session.act(**given, executed=executed)]
+    action = agent.spec.action
+    steps = [given] + [
+        given | {"executed": each if nested else plain(action.pack(each))}
+        for each in (executed, unknown)
+    ]
+    *replies, refusal = play(model, steps, most_likely=True)
+    rows = [action.pack(reply) if nested else reply for reply in replies]
+    assert np.allclose(rows, [action.pack(each) for each in wanted], atol=1e-5)
+    assert "gear" in refusal["error"]
 
 
 def test_their_own_noise_is_standard_normal(play, write):

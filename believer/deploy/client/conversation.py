@@ -148,6 +148,8 @@ class Conversation:
             arrays = (rows[0] if self._single else rows for rows in results[1:])
             self.belief = Belief.of(self.spec, dict(zip(self._extras, arrays, strict=True)))
         action = results[0][self._action_index] if self._single else results[0]
+        if self.spec.action.parts:
+            action = self.spec.action.unpack(action)
         self._pending = None
         return action
 

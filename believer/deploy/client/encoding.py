@@ -1,6 +1,6 @@
 """From the arguments of `act`, in the environment's own forms, to a step."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,8 @@ class Encoder:
         if first is not None and 1 in (flags := formats.first.encode(first, leading)):
             step.first = flags
         if executed is not None:
-            step.executed = formats.action.encode(executed, leading)
+            packed = _naming("executed", self.spec.action.pack, executed, leading)
+            step.executed = formats.action.encode(packed, leading)
         if mask is None and self._mask_field:
             mask = _pick(self._mask_field, observation, bool(leading))
         if mask is not None or formats.mask:
@@ -54,6 +55,8 @@ class Encoder:
 
     def _encode_mask(self, mask: Any, leading: tuple[int, ...]) -> bytes:
         format = self.formats.mask_format(given=mask is not None)
+        if self.spec.action.parts:
+            mask = _naming("mask", self.spec.action.flat_mask, mask)
         # Gymnasium gives a MultiDiscrete mask as a tuple, with an array for each element.
         if isinstance(mask, tuple) and self.spec.action.kind == "multi_discrete":
             parts = [format.cast(part) for part in _leaves(mask)]
@@ -62,15 +65,21 @@ class Encoder:
         return format.encode(mask, leading)
 
 
+def _naming(name: str, flatten: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return flatten(*arguments)
+    except ValueError as error:
+        raise InvalidRequest(f"{name} does not fit the action: {error}") from None
+
+
 def _pick(field: Field, observation: Any, batched: bool) -> Any:
     try:
         if batched and isinstance(observation, list) and isinstance(field.path[0], str):
             return [field.pick(one) for one in observation]
         return field.pick(observation)
     except (KeyError, IndexError, TypeError):
-        keys = "".join(f"[{key!r}]" for key in field.path)
         has = f"; it has {list(observation)}" if isinstance(observation, Mapping) else ""
-        raise InvalidRequest(f"the model needs observation{keys}{has}") from None
+        raise InvalidRequest(f"the model needs observation{field.subscripts}{has}") from None
 
 
 def _leaves(nested: Any) -> list[Any]:

@@ -178,7 +178,7 @@ class Parts:
 
 
 def _describe_field(name: str, field: Field) -> pb.Field:
-    return pb.Field(name=name, **field.model_dump(exclude={"path"}))
+    return pb.Field(name=name, **field.model_dump(exclude={"path", "parts"}))
 
 
 def _describe_outputs(part: StatePart) -> list[pb.StateOutput]:

@@ -29,6 +29,12 @@ class Format:
         self._bounds = None if field.kind == "box" else field.bounds()
         if self.dtype.kind == "b":
             self._bounds = np.zeros(self.shape), np.ones(self.shape)
+        # In a row of floats, the parts of an action that are not.
+        self._whole_parts = [
+            (Format(name + part.subscripts, part), span)
+            for part, span in field.spans()
+            if self.dtype.kind == "f" and np.dtype(part.dtype).kind != "f"
+        ]
         # Any integer is a valid reading of a box, so images need no check.
         self.needs_check = self._bounds is not None or self.dtype.kind == "f"
 
@@ -82,6 +88,8 @@ class Format:
         if self._bounds is None:
             if self.dtype.kind == "f" and not all_finite(rows):
                 raise InvalidRequest(f"{self.name} holds NaN or infinity")
+            for part, span in self._whole_parts:
+                part.check(part.cast(rows[:, span]).reshape(-1, *part.shape))
             return
         numbers = rows.view(np.uint8) if self.dtype.kind == "b" else rows
         low, high = self._bounds

@@ -102,4 +102,4 @@ class AgentLanes(EnvLanes):
             (read_state, read_mask), view = self._readers[start + shown.index], shown.view()
             self._copy(*view, read_state, values)
             if read_mask:
-                masks.append(flatten_mask(read_mask(*view)))
+                masks.append(flatten_mask(read_mask(*view), self.interface.action))

@@ -56,7 +56,7 @@ class EnvLanes(Adapter):
                 self._readers.append((read_state, read_mask))
                 self._copy(observation, info, read_state, values)
                 if read_mask:
-                    masks.append(flatten_mask(read_mask(observation, info)))
+                    masks.append(flatten_mask(read_mask(observation, info), self.interface.action))
             return self._frame(self._by_column(values), masks)
 
     def step(self, actions: np.ndarray, cut: np.ndarray | None = None) -> StepResult:
@@ -88,7 +88,7 @@ class EnvLanes(Adapter):
                     observation, info = env.reset()
                 copy(observation, info, read_state, values)
                 if read_mask:
-                    masks.append(flatten_mask(read_mask(observation, info)))
+                    masks.append(flatten_mask(read_mask(observation, info), self.interface.action))
             return StepResult(
                 frame=self._frame(self._by_column(values), masks),
                 first=terminations | truncations,

@@ -46,7 +46,7 @@ class TensorLanes(Adapter):
         with blaming_environment("stepping"):
             if cut is not None and cut.any():
                 self._env.time_out(cut)
-            shown, *outcomes, info = self._env.step(actions)
+            shown, *outcomes, info = self._env.step(self.interface.action.unpack(actions))
             tensors = self._read(shown, info)
             reward, *endings = self._fetch(tensors, *outcomes)
             terminated, truncated = endings[0] > 0, endings[1] > endings[0]
@@ -119,7 +119,7 @@ class TensorLanes(Adapter):
     def _mask(self, shown: Any, info: Any) -> np.ndarray | None:
         if self._masks is None or self._read_mask is None:
             return None
-        return self._masks.conform(self._read_mask(shown, info))
+        return self._masks.conform(self.interface.action.flat_mask(self._read_mask(shown, info)))
 
     def _give(self, tensors: list[Any], mask: np.ndarray | None) -> Frame:
         if mask is None and self._masks:

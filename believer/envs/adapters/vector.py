@@ -59,7 +59,9 @@ class VectorLanes(Adapter):
         self._beliefs = None
         with blaming_environment("stepping"):
             own = np.array(actions, self.interface.action.dtype)
-            observation, reward, terminated, truncated, info = self._env.step(own)
+            observation, reward, terminated, truncated, info = self._env.step(
+                self.interface.action.unpack(own)
+            )
             counted = ~self._ended
             terminated = as_array(terminated).astype(bool) & counted
             truncated = as_array(truncated).astype(bool) & counted & ~terminated
@@ -166,9 +168,10 @@ class VectorLanes(Adapter):
             return None
         present = _covers(info, self._layout.mask_source, lanes)
         masks = self._read_mask(observation, info) if present else None
-        if masks is None or isinstance(masks, tuple):
+        if masks is None or isinstance(masks, tuple | Mapping):
             return [
-                flatten_mask(lane_of(masks, i, self.lanes)) for i in np.flatnonzero(lanes).tolist()
+                flatten_mask(lane_of(masks, i, self.lanes), self.interface.action)
+                for i in np.flatnonzero(lanes).tolist()
             ]
         return _gather(masks, (), lanes)
 

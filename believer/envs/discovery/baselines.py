@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space, iterate
 
 
 class BaselinesVector(VectorEnv):
@@ -12,6 +13,7 @@ class BaselinesVector(VectorEnv):
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
         self.single_observation_space = env.observation_space
         self.single_action_space = env.action_space
+        self.action_space = batch_space(env.action_space, env.num_envs)
         self._methods: set[str] = set()
 
     @property
@@ -39,7 +41,11 @@ class BaselinesVector(VectorEnv):
         return self.venv.reset(), self._batched(self.venv.unwrapped.reset_infos)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict]:
-        shown, reward, done, infos = self.venv.step(actions)
+        shown, reward, done, infos = self.venv.step(
+            actions
+            if isinstance(actions, np.ndarray)
+            else list(iterate(self.action_space, actions))
+        )
         infos, restarted = [dict(info) for info in infos], self.venv.unwrapped.reset_infos
         late = done & np.array([info.pop("TimeLimit.truncated", False) for info in infos], bool)
         for lane in np.flatnonzero(done):

@@ -14,6 +14,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from believer.envs.discovery.baselines import BaselinesVector
 from believer.envs.discovery.sources import Source
+from believer.envs.discovery.spaces import parts_of
 from believer.envs.discovery.values import copy_of, infer_space
 from believer.envs.simulator import SimulatorError
 from believer.errors import BelieverError
@@ -73,6 +74,13 @@ def _first_tensor(value: Any) -> Any:
     return value if hasattr(value, "detach") else None
 
 
+def _own_tensors(actions: Any, space: spaces.Space, device: Any) -> Any:
+    if parts := {key: _own_tensors(actions[key], part, device) for key, part in parts_of(space)}:
+        return parts if isinstance(space, spaces.Dict) else tuple(parts.values())
+    torch = sys.modules["torch"]
+    return torch.as_tensor(actions).to(device, getattr(torch, str(space.dtype)), copy=True)
+
+
 class TensorActions(VectorWrapper):
     """Around a vector environment that keeps Gymnasium's rules, but in tensors."""
 
@@ -82,7 +90,7 @@ class TensorActions(VectorWrapper):
 
     def step(self, actions: Any) -> Any:
         with without_gradients():
-            return self.env.step(sys.modules["torch"].as_tensor(actions, device=self._device))
+            return self.env.step(_own_tensors(actions, self.single_action_space, self._device))
 
 
 class TensorBatch(VectorEnv):
@@ -94,7 +102,6 @@ class TensorBatch(VectorEnv):
         self.notes = [f"The simulator's tensors are on {device}."]
         self._is_rsl = _is_rsl(env)
         self.single_action_space = self._action_space()
-        self._action_type = getattr(self.torch, np.dtype(self.single_action_space.dtype).name)
         # Their own spaces are not all Gymnasium's, and not all true.
         lane = _first_lane(self._chosen_groups(shown), self.num_envs)
         self.single_observation_space = infer_space([copy_of(lane)])
@@ -152,8 +159,9 @@ class TensorBatch(VectorEnv):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict]:
         """In tensors, which the simulator may write over. See `restarts`."""
         with without_gradients():
-            actions = self.torch.as_tensor(actions).to(self.device, self._action_type, copy=True)
-            result = self.simulator.step(actions)
+            result = self.simulator.step(
+                _own_tensors(actions, self.single_action_space, self.device)
+            )
         if not isinstance(result, tuple) or len(result) != (4 if self._is_rsl else 5):
             ends = "dones" if self._is_rsl else "terminated, truncated"
             raise SimulatorError(f"step must return (observations, rewards, {ends}, extras)")

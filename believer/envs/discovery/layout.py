@@ -82,7 +82,7 @@ def find_layout(env: AnyEnv, state: str | None, privileged: bool | None) -> Layo
     if mask_path:
         mask_source = Source("shown", _dotted(mask_path))
     if mask_source != NOWHERE:
-        if action.kind == "box":
+        if not action.choices():
             raise BelieverError(f"{mask_source} is an action mask, but the action is a Box")
         notes.append(f"Actions are masked by {mask_source}.")
     source = NOWHERE if privileged is False else _find_state(env, start, named, bool(privileged))
@@ -116,6 +116,12 @@ def random_actions(
     action: Field, lanes: int, mask: np.ndarray | None, rng: np.random.Generator
 ) -> np.ndarray:
     """An allowed action for each lane: uniform where it is bounded, and otherwise normal."""
+    if action.parts:
+        ends = np.cumsum([sum(part.choices()) for part in action.parts])
+        own = [None] * len(ends) if mask is None else np.split(mask, ends[:-1], axis=1)
+        pairs = zip(action.parts, own, strict=True)
+        rows = [random_actions(part, lanes, m, rng).reshape(lanes, -1) for part, m in pairs]
+        return np.concatenate(rows, axis=1).astype(action.dtype)
     low, high = action.bounds()
     shape = (lanes, *action.shape)
     if action.kind == "box":
@@ -134,6 +140,8 @@ def random_actions(
 def as_given(actions: np.ndarray, action: Field) -> Any:
     """Each lane's action as `action_space.sample()` gives it. It may be kept or changed."""
     own = np.array(actions, action.dtype)
+    if action.parts:
+        return list(map(action.unpack, own))
     return own if action.shape or action.kind == "discrete" else [np.array(value) for value in own]
 
 
@@ -199,7 +207,7 @@ def _mask_key(space: spaces.Space, action: Field, notes: list[str]) -> Path:
         if path[-1] in _MASK_KEYS and all(isinstance(key, str) for key in path):
             shapes = [field.shape for field in fields_of(part, "observation")]
             entries = sum(shape[0] if len(shape) == 1 else np.nan for shape in shapes)
-            if action.kind != "box" and entries == sum(action.choices()):
+            if entries == sum(action.choices()):
                 return path
             notes.append(f"{label('observation', path)} does not fit the action, so masks nothing.")
     return ()
@@ -255,10 +263,12 @@ def _trial(
             samples.append(copy_of(one(read_state(observation, info), 0)))
         if read_mask is not None:
             masks = read_mask(observation, info)
-            mask = Masks(action).conform([flatten_mask(one(masks, i)) for i in range(lanes)])
+            mask = Masks(action).conform(
+                [flatten_mask(one(masks, i), action) for i in range(lanes)]
+            )
         actions = random_actions(action, lanes, mask, rng)
         began = time.perf_counter(), time.process_time()
-        result = env.step(actions if vector else as_given(actions, action)[0])
+        result = env.step(action.unpack(actions) if vector else as_given(actions, action)[0])
         times.append((time.perf_counter() - began[0], time.process_time() - began[1]))
         if not (isinstance(result, tuple) and len(result) == 5):
             raise SimulatorError(

@@ -36,13 +36,41 @@ def fields_of(
 
 
 def action_field(space: spaces.Space) -> Field:
+    if parts_of(space):
+        return _packed(fields_of(space, "action"), space)
     field = _leaf(space, ())
     if field is None or not field.size:
         raise BelieverError(
             f"the action is a {type(space).__name__} space, which is not supported; "
-            f"use a {_ARRAYS} with at least one element"
+            f"use a {_ARRAYS} with at least one element, or a Dict or Tuple of them"
         )
     return field
+
+
+def _packed(parts: tuple[Field, ...], space: spaces.Space) -> Field:
+    """One row for all the parts of an action, in a type that holds each of them exactly."""
+    _check_rebuildable(space, ())
+    low, high = (np.concatenate([p.bounds()[end].ravel() for p in parts]) for end in (0, 1))
+    kind: Kind = "box" if any(part.kind == "box" for part in parts) else "multi_discrete"
+    narrow = all(
+        np.can_cast(part.dtype, "float32")
+        or (part.kind != "box" and np.abs(part.bounds()).max() < 2**24)
+        for part in parts
+    )
+    dtype = "int64" if kind != "box" else "float32" if narrow else "float64"
+    return Field(
+        kind=kind, dtype=dtype, shape=low.shape, low=_compact(low), high=_compact(high), parts=parts
+    )
+
+
+def _check_rebuildable(space: spaces.Space, path: Path) -> None:
+    for key, part in parts_of(space):
+        is_named = isinstance(key, str) or isinstance(space, spaces.Tuple)
+        if not (is_named and fields_of(part, "action")):
+            raise BelieverError(
+                f"{label('action', (*path, key))} must not be empty, and keys must be text"
+            )
+        _check_rebuildable(part, (*path, key))
 
 
 def space_of(field: Field) -> spaces.Space:
@@ -73,6 +101,8 @@ def label(role: str, path: Path) -> str:
 
 
 def describe(field: Field) -> str:
+    if field.parts:
+        return "; ".join(f"{describe(part)} at {part.subscripts}" for part in field.parts)
     kind = field.kind.title().replace("_", "")
     span = f"from {min(field.low):g} to {max(field.high):g}"
     return f"a {kind} of shape {field.shape} {span}"
@@ -80,7 +110,8 @@ def describe(field: Field) -> str:
 
 def interchangeable(one: Field, other: Field, *, strict: bool = False) -> bool:
     """Whether values of one field can stand for the other's. A box's bounds count if `strict`."""
-    if (one.kind, one.shape) != (other.kind, other.shape):
+    one_s, other_s = ([(p.kind, p.shape, p.path) for p in f.parts] for f in (one, other))
+    if (one.kind, one.shape, one_s) != (other.kind, other.shape, other_s):
         return False
     return (one.kind == "box" and not strict) or np.allclose(one.bounds(), other.bounds())
 

@@ -165,5 +165,5 @@ class FirstSeat(Seat):
     def _at_random(self, seat: Seat) -> Any:
         places = [part for part in seat.view() if isinstance(part, Mapping)]
         masks = [m for part in places if (m := part.get("action_mask")) is not None]
-        mask = flatten_mask(masks[-1])[None] > 0 if masks else None
+        mask = flatten_mask(masks[-1], self.action)[None] > 0 if masks else None
         return as_given(random_actions(self.action, 1, mask, self.rng), self.action)[0]

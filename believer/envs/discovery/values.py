@@ -70,14 +70,14 @@ class Masks:
     """Turns action masks into one checked [B, mask_size] array."""
 
     def __init__(self, action: Field) -> None:
-        choices = action.choices()
+        self._action, choices = action, action.choices()
         self.size = sum(choices)
         self.starts = np.cumsum([0, *choices[:-1]])
 
     def conform(self, values: Any) -> np.ndarray:
         masks = _numeric(values)
         if masks is None:
-            masks = _numeric([flatten_mask(value) for value in values])
+            masks = _numeric([flatten_mask(value, self._action) for value in values])
         if masks is None or masks.size != len(masks) * self.size:
             raise SimulatorError(
                 f"the environment's action mask must have {self.size} entries, "
@@ -89,12 +89,19 @@ class Masks:
         return masks
 
 
-def flatten_mask(mask: Any) -> np.ndarray:
-    """A copy of one lane's mask, which Gymnasium gives in parts for a MultiDiscrete action."""
+def flatten_mask(mask: Any, action: Field) -> np.ndarray:
+    """A copy of one lane's mask, which may be in parts, as a MultiDiscrete or nested action is."""
     if mask is None:
         raise SimulatorError("the environment's action mask is missing from a step")
+    try:
+        return _flat(action.flat_mask(mask))
+    except ValueError as error:
+        raise SimulatorError(f"the environment's action mask does not fit: {error}") from None
+
+
+def _flat(mask: Any) -> np.ndarray:
     if isinstance(mask, tuple | list) and len(mask) and np.ndim(mask[0]):
-        return np.concatenate([flatten_mask(part) for part in mask])
+        return np.concatenate([_flat(part) for part in mask])
     return as_array(mask).flatten()
 
 

@@ -5,6 +5,7 @@ Sampling is a pure function of standard normal noise, and zero noise gives the m
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -196,10 +197,69 @@ class Gaussian(Actions):
         return ((flat - self.centre) / self.radius).float().clamp(-LIMIT, LIMIT)
 
 
+class Mixed(Actions):
+    """Independent parts, some of them boxes. A sample holds theirs end to end, all as floats."""
+
+    def __init__(self, field: Field, parts: list[Actions]) -> None:
+        super().__init__(field)
+        self.parts, self.modules_of_parts = parts, nn.ModuleList(parts)
+        self.sizes = [part.parameter_size for part in parts]
+        self.parameter_size = self.noise_size = sum(self.sizes)
+        self.feature_size = sum(part.feature_size for part in parts)
+        self.sample_sizes = [1 if isinstance(p, JointCategorical) else p.field.size for p in parts]
+
+    def _masks(self, mask: Tensor | None) -> Sequence[Tensor | None]:
+        sizes = [sum(part.field.choices()) for part in self.parts]
+        ends = itertools.accumulate(sizes)
+        return [
+            mask[:, end - size : end] if mask is not None and size else None
+            for size, end in zip(sizes, ends, strict=True)
+        ]
+
+    def _samples(self, sample: Tensor) -> list[Tensor]:
+        pairs = zip(self.parts, sample.split(self.sample_sizes, 1), strict=True)
+        return [own if isinstance(part, Gaussian) else own.long() for part, own in pairs]
+
+    def sample(self, parameters: Tensor, mask: Tensor | None, noise: Tensor) -> Tensor:
+        given = parameters.split(self.sizes, 1), self._masks(mask), noise.split(self.sizes, 1)
+        return torch.cat(
+            [p.sample(*own).float() for p, *own in zip(self.parts, *given, strict=True)], 1
+        )
+
+    def measure(
+        self, parameters: Tensor, mask: Tensor | None, sample: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        given = parameters.split(self.sizes, 1), self._masks(mask), self._samples(sample)
+        measured = [
+            torch.stack(p.measure(*own)) for p, *own in zip(self.parts, *given, strict=True)
+        ]
+        log_probability, entropy = torch.stack(measured).sum(0)
+        return log_probability, entropy
+
+    def excess(self, parameters: Tensor) -> Tensor:
+        pairs = zip(self.parts, parameters.split(self.sizes, 1), strict=True)
+        return torch.cat([part.excess(own) for part, own in pairs], 1)
+
+    def limit_noise(self, progress: float) -> None:
+        for part in self.parts:
+            part.limit_noise(progress)
+
+    def to_environment(self, sample: Tensor) -> Tensor:
+        pairs = zip(self.parts, self._samples(sample), strict=True)
+        rows = [part.to_environment(own).reshape(-1, part.field.size) for part, own in pairs]
+        return torch.cat([row.to(self.dtype) for row in rows], 1)
+
+    def features(self, action: Tensor) -> Tensor:
+        pairs = zip(self.parts, self.field.spans(), strict=True)
+        return torch.cat([part.features(action[:, span]) for part, (_, span) in pairs], 1)
+
+
 def make_actions(
     field: Field, one_hot: bool = True, joint: int = 0, no_bound: float = NO_BOUND
 ) -> Actions:
     """An action of at most `joint` combinations is one choice."""
+    if field.kind == "box" and field.parts:
+        return Mixed(field, [make_actions(p, one_hot, joint, no_bound) for p in field.parts])
     if field.kind == "box":
         return Gaussian(field, no_bound)
     if field.size > 1 and math.prod(field.choices()) <= joint:

@@ -72,7 +72,8 @@ class Monitor:
         self.say(f"The agent sees:  {_describe('observation', interface.observation)}")
         self.say(f"Privileged:      {_describe('state', simulator.state) or 'nothing'}")
         masked = ", masked" if interface.masked else ""
-        self.say(f"It chooses:      {_describe('action', (interface.action,))}{masked}")
+        chosen = interface.action.parts or (interface.action,)
+        self.say(f"It chooses:      {_describe('action', chosen)}{masked}")
         for note in simulator.notes:
             self.say(note)
 

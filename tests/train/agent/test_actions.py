@@ -83,3 +83,21 @@ def test_only_the_limit_of_a_type_stands_for_no_bound(space, wanted):
     chosen = actions.to_environment(sample)
     assert chosen[:, 0].tolist() == wanted
     assert torch.equal(actions.features(chosen), sample)
+
+
+def test_a_mixed_action_is_the_product_of_its_parts():
+    space = spaces.Dict(a=CHOICES[0], b=BOXES[0], c=spaces.Tuple([CHOICES[1], BOXES[2]]))
+    actions, field = actions_for(space), action_field(space)
+    parameters, noise = torch.randn(2, 100, actions.parameter_size)
+    mask = torch.tensor([[False, True, False, True, True, False, False, True]] * 100)
+    sample = actions.sample(parameters, mask, noise).detach()
+    rows = actions.to_environment(sample)
+    chosen = [field.unpack(row) for row in rows.numpy()]
+    assert all(space.contains(action) for action in chosen)
+    assert {(action["a"], *action["c"][0]) for action in chosen} == {(0, 5, 0), (0, 6, 0)}
+    assert np.array_equal([field.pack(action) for action in chosen], rows)
+    assert actions.features(rows).shape == (100, actions.feature_size)
+    normal = torch.distributions.Normal(parameters[:, [3, 4, 11, 12]], np.exp(-0.5))
+    pair = parameters[:, [7, 10]].log_softmax(1).gather(1, (sample[:, 3:4] == 5).long())[:, 0]
+    wanted = normal.log_prob(sample[:, [1, 2, 4, 5]]).sum(1) + pair
+    torch.testing.assert_close(actions.measure(parameters, mask, sample)[0], wanted.float())
