@@ -43,7 +43,7 @@ class _Agents:
         self.took_part, self.failed = np.zeros((2, environments, team), bool)
         self.count = np.ones(environments)  # Of those that took part in the latest step's episode.
 
-    def as_one(self, step: StepResult) -> tuple[np.ndarray, Any, np.ndarray, np.ndarray | None]:
+    def as_one(self, step: StepResult) -> tuple[np.ndarray, Any, np.ndarray, Any]:
         """The reward, whether the step counts, the ending, and whether every agent succeeded."""
         ended, shape = step.terminated | step.truncated, self.failed.shape
         if step.over is None or shape[1] == 1:

@@ -50,7 +50,8 @@ class TensorLanes(Adapter):
             tensors = self._read(shown, info)
             reward, *endings = self._fetch(tensors, *outcomes)
             terminated, truncated = endings[0] > 0, endings[1] > endings[0]
-            ended, last_info = terminated | truncated, info
+            ended = terminated | truncated
+            last_info: Mapping[str, Any] = info
             success = final = None
             if ended.any():
                 last_info = told if isinstance(told := info.get("final_info"), Mapping) else info
@@ -84,7 +85,7 @@ class TensorLanes(Adapter):
     def _read(self, shown: Any, info: Any, stale_state: bool = False) -> list[Any]:
         """A copy of each field, since simulators write over their buffers."""
         state = self._read_state(shown, info) if self._read_state and not stale_state else None
-        tensors = []
+        tensors: list[Any] = []
         for index, (column, dtype) in enumerate(zip(self._columns, self._types, strict=True)):
             if index >= self._seen and stale_state:
                 return tensors + self._latest[index:]

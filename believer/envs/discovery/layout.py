@@ -246,7 +246,7 @@ def _find_state(env: AnyEnv, start: tuple, named: Source | None, needed: bool) -
 
 def _trial(
     env: Any, start: tuple, action: Field, read_state: Reader | None, read_mask: Reader | None
-) -> tuple[list[Any], list[Any], list[float]]:
+) -> tuple[list[Any], list[Any], tuple[float, float]]:
     """Play at random. Give the observations and states met, and a step's median times."""
     vector = isinstance(env, VectorEnv)
     lanes = env.num_envs if vector else 1
@@ -278,7 +278,7 @@ def _trial(
         observation, _, terminated, truncated, info = result
         if as_array(terminated).any() or as_array(truncated).any():
             observation, info = env.reset()
-    return shown, samples, np.median(times, axis=0).tolist()
+    return shown, samples, tuple(np.median(times, axis=0).tolist())
 
 
 def _state_fields(

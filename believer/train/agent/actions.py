@@ -221,18 +221,16 @@ class Mixed(Actions):
         return [own if isinstance(part, Gaussian) else own.long() for part, own in pairs]
 
     def sample(self, parameters: Tensor, mask: Tensor | None, noise: Tensor) -> Tensor:
-        given = parameters.split(self.sizes, 1), self._masks(mask), noise.split(self.sizes, 1)
-        return torch.cat(
-            [p.sample(*own).float() for p, *own in zip(self.parts, *given, strict=True)], 1
-        )
+        means, noises = parameters.split(self.sizes, 1), noise.split(self.sizes, 1)
+        each = zip(self.parts, means, self._masks(mask), noises, strict=True)
+        return torch.cat([part.sample(own, m, n).float() for part, own, m, n in each], 1)
 
     def measure(
         self, parameters: Tensor, mask: Tensor | None, sample: Tensor
     ) -> tuple[Tensor, Tensor]:
-        given = parameters.split(self.sizes, 1), self._masks(mask), self._samples(sample)
-        measured = [
-            torch.stack(p.measure(*own)) for p, *own in zip(self.parts, *given, strict=True)
-        ]
+        split, samples = parameters.split(self.sizes, 1), self._samples(sample)
+        each = zip(self.parts, split, self._masks(mask), samples, strict=True)
+        measured = [torch.stack(part.measure(own, m, s)) for part, own, m, s in each]
         log_probability, entropy = torch.stack(measured).sum(0)
         return log_probability, entropy
 
