@@ -108,19 +108,24 @@ def test_sampled_and_most_likely_actions_of_each_layout(play, write, field, spac
     assert_actions(play(model, steps, most_likely=True), actions)
 
 
-def test_a_mixed_action_with_a_mask(play, request, tmp_path):
-    model = export(quickly(Drive, tmp_path / "run", frames=200, lanes=4), tmp_path / "m.onnx")
+@pytest.fixture(scope="session")
+def mixed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mixed")
+    return export(quickly(Drive, folder / "run", frames=200, lanes=4), folder / "model.onnx")
+
+
+def test_a_mixed_action_with_a_mask(play, request, mixed):
     nested = request.node.callspec.params["play"] == "browser"
     given = {"observation": 1, "mask": [0, 0, 1, 1, 0]}
     executed, unknown = ({"gear": gear, "hands": [[0.5], 1]} for gear in (-1, 7))
-    with load(model) as agent, agent.session(most_likely=True) as session:
+    with load(mixed) as agent, agent.session(most_likely=True) as session:
         wanted = [session.act(**given), session.act(**given, executed=executed)]
     action = agent.spec.action
     steps = [given] + [
         given | {"executed": each if nested else plain(action.pack(each))}
         for each in (executed, unknown)
     ]
-    *replies, refusal = play(model, steps, most_likely=True)
+    *replies, refusal = play(mixed, steps, most_likely=True)
     rows = [action.pack(reply) if nested else reply for reply in replies]
     assert np.allclose(rows, [action.pack(each) for each in wanted], atol=1e-5)
     assert "gear" in refusal["error"]
