@@ -39,6 +39,7 @@ def test_a_sweep_resumes_and_reports_a_failed_run(tmp_path):
     (_, good), (_, bad) = sweep(plan, out, jobs=1)
     assert Run.open(run).metrics()[: len(before)] == before
     assert good.score.mean_return > 0.9
+    assert "belief.extra_updates" in Run.open(run).chosen
     assert "did you mean 't-maze'" in bad.error
     assert "| t-mase | recurrent |  | failed |" in (out / "results.md").read_text()
     assert len(json.loads((out / "results.json").read_text())) == 2

@@ -92,7 +92,7 @@ def unusual(config: Config, chosen: Collection[str]) -> list[str]:
     return [
         f"{key}={json.dumps(value, separators=(',', ':'))}"
         for key, value in flatten(config.model_dump(exclude=OF_ONE_RUN)).items()
-        if key not in chosen and value != usual[key]
+        if key not in chosen and value != usual.get(key)
     ]
 
 
