@@ -58,7 +58,7 @@ def test_the_table_gives_the_standard_error_over_seeds(tmp_path):
 @pytest.mark.parametrize(
     ("name", "runs"),
     [
-        ("additions", 78),
+        ("additions", 80),
         ("baseline-search", 42),
         ("figure-5", 71),
         ("figure-6", 72),
