@@ -151,7 +151,8 @@ def _fit_levels(surprise: Surprise, taught: Lesson, tests: Sequence[Lesson]) -> 
     # Beyond them, each tenfold fall in the share is taken to need twice the rise of the last.
     decade = knots[-1] - knots[MEASURED_LEVELS.index(0.9)]
     knots = torch.cat([knots, knots[-1] + decade * torch.tensor([2, 6, 14])])
-    gaps = 2e-3 * torch.arange(len(knots))  # Where many scores are equal, they get the least level.
+    # Where many scores are equal they get the least level, and rounding must not lift them far.
+    gaps = 0.02 * torch.arange(len(knots))
     surprise.knots[:] = (knots - gaps).cummax(0).values + gaps
 
 

@@ -4,6 +4,7 @@ import contextlib
 import io
 import logging
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -26,6 +27,9 @@ Runner = Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]
 OPSET = 18
 BATCH_SIZES = (1, 3, 32)
 TOLERANCE = 1e-3
+# The share of rows in which rounding may break a near tie either way. The surprise is a rank, and
+# in a task without noise most steps tie.
+TIES = {"action": 0.001, "surprise": 0.5}
 SURPRISE_TOLERANCE = 0.05  # It magnifies the errors of a sharp forecast, and their rounding too.
 SURPRISE_MEMORY, NEXT_SURPRISE_MEMORY = "surprise_memory", "next_surprise_memory"
 BELIEF = ("belief_samples", "belief_weights", "belief_variance")
@@ -157,7 +161,7 @@ class Wiring(nn.Module):
         for batch in BATCH_SIZES:
             ours = torch.zeros(batch, self.memory_size)
             theirs = ours.numpy().copy()
-            other_actions = 0
+            differing: Counter[str] = Counter()
             for step, named in enumerate(self.replay(episodes, batch)):
                 expected = self.whole(named | {"memory": ours} | self._apart(ours))
                 feeds = {name: tensor.numpy() for name, tensor in named.items()}
@@ -174,11 +178,9 @@ class Wiring(nn.Module):
                     # A box of large integers is rounded from floats, and differs as they do.
                     inexact = name == "action" and self.interface.action.kind == "box"
                     wrong = _rows_that_differ(actual[name], expected[name].numpy(), name, inexact)
-                    other_actions += wrong * (name == "action")
-                    # Rounding may break a near tie between two actions either way, but rarely.
-                    if other_actions > (step + 1) * batch / 1000 + (batch > 1) or (
-                        wrong and name != "action"
-                    ):
+                    differing[name] += wrong
+                    share = TIES.get(name, 0)
+                    if differing[name] > share * (step + 1) * batch + (share > 0 and batch > 1):
                         raise ExportError(
                             f"the ONNX graph disagrees with torch on {name} at step {step} of a "
                             f"batch of {batch}, so no model was written"

@@ -35,6 +35,8 @@ def test_returns_train_a_memory_where_the_state_is_incomplete(task, needed, tmp_
     )
     assert run.config.policy.own_memory == needed
     assert run.load("best").header.scores.earned.mean_return > 0.95
+    if task is Echo:  # It has no noise, so its surprise is mostly a matter of rounding.
+        assert evaluate(export(run, tmp_path / "model.onnx"), task).mean_return > 0.95
 
 
 def test_without_that_memory_an_incomplete_state_leaves_chance(tmp_path):
