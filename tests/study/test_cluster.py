@@ -21,7 +21,7 @@ PLAN = """
 methods = ["recurrent"]
 seeds = 2
 episodes = 200
-settings = { frames = 80_000, lanes = 32, collect.frames = 2000, policy.layers = [16], belief.memory = 16 }
+settings = { frames = 80_000, lanes = 32, policy.horizon = 32, policy.minibatch = 1024, collect.frames = 2000, policy.layers = [16], belief.memory = 16 }
 tasks = [{ task = "mine/toys.py:Recall" }, { task = "t-mase", seeds = 1 }]
 """  # noqa: E501
 

@@ -18,7 +18,7 @@ PLAN = """
 methods = ["recurrent"]
 seeds = 1
 episodes = 200
-settings = { frames = 200_000, policy.layers = [16], belief.memory = 16 }
+settings = { frames = 200_000, lanes = 128, policy.layers = [16], belief.memory = 16 }
 tasks = [{ task = "t-maze", settings.env_args.length = 2 }, { task = "t-mase" }]
 """
 

@@ -1,7 +1,7 @@
 import pytest
 
 from believer.train import export
-from tests.train.toys import Cart, Recall, quickly
+from tests.train.toys import SURPRISED, Cart, Recall, quickly
 
 
 @pytest.fixture(scope="session")
@@ -17,7 +17,7 @@ def exported(run):
 
 @pytest.fixture(scope="session")
 def cart_run(tmp_path_factory):
-    return quickly(Cart, tmp_path_factory.mktemp("cart") / "run", frames=48_000)
+    return quickly(Cart, tmp_path_factory.mktemp("cart") / "run", frames=48_000, **SURPRISED)
 
 
 @pytest.fixture(scope="session")

@@ -27,9 +27,10 @@ SHORT |= {
 }
 # What a switch needs before it has anything to act on.
 NEEDS = {
-    "inputs.quieten_noise": {"frames": 10_000, "collect.frames": 8192},
-    "inputs.pool": {"env_args.side": 24},
+    "inputs.quieten_noise": {"frames": 12_000, "collect.frames": 10_000},
+    "inputs.pool": {"env_args.side": 24, "threads": 1},
     "repair": {"belief.updates": 8, "belief.rate": 1e-9},
+    "policy.exploration": {"policy.rate": 3.0, "optimiser": "adam", "frames": 6000},
     "policy.saturation": {"policy.rate": 3.0, "optimiser": "adam"},
 }
 

@@ -26,10 +26,12 @@ QUICK = {
     "representation": {"code_size": 2, "detail_size": 2, "layers": [32], "updates": 100},
     "belief": {"memory": 16, "embedding": 16, "context": [16], "sequences": 32, "updates": 60},
     "belief.attention": 0,
+    "belief.surprise": False,
     "belief.refit": 0.75,
     "policy": {"layers": [32], "horizon": 16, "minibatch": 256, "rate": 0.01, "own_memory": False},
 }
-MAZE = {"env_args": {"length": 3}, "frames": 32_000, "belief": {"updates": 400}}
+SURPRISED = {"belief": {"surprise": True}}
+MAZE = {"env_args": {"length": 3}, "frames": 24_000, "belief": {"updates": 400}}
 
 
 def quickly(task, out, **options):

@@ -26,6 +26,7 @@ LEAST_UPDATES, MOST_UPDATES, BATCH, RATE = 10, 500, 512, 1e-2
 EPOCHS = 4
 GROUPS = 5
 COVERED = 0.9
+FINEST_SPREAD = 3e-3  # Standard units. A finer forecast would judge the runtime's rounding.
 
 
 class Calibration(nn.Module):
@@ -57,7 +58,7 @@ def calibrate(
     `agent` and the held-out `plays` [T, B] are on the CPU. No other random numbers are disturbed.
     """
     held_out = [played for played in plays if played]
-    if not (agent.code_size and replay and held_out):
+    if not (agent.code_size and agent.config.belief.surprise and replay and held_out):
         return {}
     until = time.monotonic() + seconds / 2
     with torch.random.fork_rng(devices=[]):
@@ -138,6 +139,7 @@ def _fit_levels(surprise: Surprise, taught: Lesson, tests: Sequence[Lesson]) -> 
     if surprise.senses.size:  # Far from training, a spread must not grow to excuse any error.
         spreads = surprise.forecast(taught.inputs(taught.rows[::8])).log_spread
         surprise.log_spreads[:] = _quantiles(spreads, (0.001, 0.999)).clamp(-4, 3)
+        surprise.log_spreads.clamp_(min=(FINEST_SPREAD * surprise.error_scale).log())
     means = torch.cat([test.running_means() for test in tests])
     channels = surprise.channels(torch.cat([taught.running_means(), means]))
     usual, high = _quantiles(channels, (0.5, 0.995))

@@ -11,7 +11,7 @@ from believer.train.config.schema import Choice
 from believer.train.data.experience import Experience
 from believer.train.data.replay import Replay
 from believer.train.objectives import Shared
-from believer.train.objectives.belief import BeliefObjective
+from believer.train.objectives.belief import FORESIGHT_WEIGHTS, BeliefObjective
 from believer.train.objectives.optimiser import Optimiser
 from believer.train.objectives.reading import HistoryReader
 
@@ -41,6 +41,8 @@ def _belief_errors(shared: Shared, schedule: Schedule) -> Tensor:
     objective, sources = BeliefObjective(shared), shared.sources
     assert sources.held_out is not None
     objective.weights |= {"reconstruction": 0, "kl": 0, "mean": 0}  # There is no code yet.
+    if "foresight" in objective.weights:  # Alike for both, or attention would win by its weight.
+        objective.weights["foresight"] = objective.settings.foresight * max(FORESIGHT_WEIGHTS)
     for progress in schedule(ATTENTION_UPDATES):
         objective.update(sources.played, objective.settings.rate * shared.decay(progress))
     return objective.errors(sources.held_out)[1:]

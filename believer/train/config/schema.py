@@ -79,6 +79,7 @@ class BeliefConfig(Section):
     mean: Weight = 2.0  # Of the squared error of the belief's mean.
     state: Weight = 1.0  # Of the estimate of the state itself. With 0 there is none.
     foresight: Weight = 1.0  # Of the expected reward of each discrete action. Likewise.
+    surprise: bool = True  # Fit one as the run ends, and scale the estimate's spreads.
     attention: Annotated[int, Field(ge=0, le=1024)] = 0  # How far back it reads by position.
     updates: Count = 200
     extra_updates: Count = 0

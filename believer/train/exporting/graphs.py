@@ -29,7 +29,7 @@ BATCH_SIZES = (1, 3, 32)
 TOLERANCE = 1e-3
 # The share of rows in which rounding may break a near tie either way. The surprise is a rank, and
 # in a task without noise most steps tie.
-TIES = {"action": 0.001, "surprise": 0.5}
+TIES = {"action": 0.001, "surprise": 0.25}
 SURPRISE_TOLERANCE = 0.05  # It magnifies the errors of a sharp forecast, and their rounding too.
 SURPRISE_MEMORY, NEXT_SURPRISE_MEMORY = "surprise_memory", "next_surprise_memory"
 BELIEF = ("belief_samples", "belief_weights", "belief_variance")

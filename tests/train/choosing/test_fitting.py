@@ -26,13 +26,9 @@ class Forgetful(Recall):
 
 @pytest.mark.parametrize(("task", "needed"), [(Echo, True), (Forgetful, True), (Recall, False)])
 def test_returns_train_a_memory_where_the_state_is_incomplete(task, needed, tmp_path):
-    run = leaving_open(
-        {"policy.own_memory"},
-        task,
-        tmp_path,
-        belief={"foresight": 0},
-        frames=16_000 + 32_000 * needed,
-    )
+    belief = {"foresight": 0, "surprise": task is Echo}
+    frames = 40_000 if task is Forgetful else 16_000
+    run = leaving_open({"policy.own_memory"}, task, tmp_path, belief=belief, frames=frames)
     assert run.config.policy.own_memory == needed
     assert run.load("best").header.scores.earned.mean_return > 0.95
     if task is Echo:  # It has no noise, so its surprise is mostly a matter of rounding.
@@ -73,7 +69,7 @@ def test_attention_is_chosen_where_it_helps_and_is_exported(tmp_path):
     sizes = {"collect": {"frames": 8192}, "frames": 24_000, "belief": belief}
     run = leaving_open(keys, Delayed, tmp_path / "run", env_args={"lag": 20}, **sizes)
     assert run.config.belief.attention == 32
-    model = export(run, tmp_path / "model.onnx", split=True)
+    model = export(run, tmp_path / "model.onnx")
     assert evaluate(model, Delayed, env_args={"lag": 20}, episodes=64).mean_return > 10.5  # Of 12.
 
     sizes["frames"] = 10_000

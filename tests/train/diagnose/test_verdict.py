@@ -103,13 +103,13 @@ def test_a_target_ends_the_run_and_a_higher_one_resumes_it(tmp_path):
 
 
 def test_the_command_of_an_improving_run_resumes_it(tmp_path):
-    policy = {"rate": 1e-3, "exploration": 0, "information": 0, "novelty": 0, "epochs": 1}
-    slowly = {"policy": policy, "anneal": False}
+    policy = {"rate": 7e-4, "exploration": 0, "information": 0, "novelty": 0, "epochs": 1}
+    slowly = {"policy": policy, "anneal": False, "frames": 40_000}
     _, verdict = quickly("tests.train.toys:Recall", tmp_path / "my run", **slowly).examine()
     assert verdict.word == "improving", verdict
     result = CliRunner().invoke(app, shlex.split(verdict.advice.partition(": believer ")[2]))
     assert result.exit_code == 0, result.output
-    assert Run.open(tmp_path / "my run").load("last").header.counters.frames > 31_000
+    assert Run.open(tmp_path / "my run").load("last").header.counters.frames > 79_000
 
 
 def test_distance_from_bayes_and_calibration(tmp_path):

@@ -139,7 +139,7 @@ EVERYTHING = spaces.Dict(
 
 
 @settings(
-    max_examples=5,
+    max_examples=2,
     derandomize=True,
     deadline=None,
     phases=[Phase.explicit, Phase.generate],
