@@ -31,7 +31,7 @@ QUICK = {
     "policy": {"layers": [32], "horizon": 16, "minibatch": 256, "rate": 0.01, "own_memory": False},
 }
 SURPRISED = {"belief": {"surprise": True}}
-MAZE = {"env_args": {"length": 3}, "frames": 24_000, "belief": {"updates": 400}}
+MAZE = {"env_args": {"length": 3}, "frames": 32_000, "belief": {"updates": 200}}
 
 
 def quickly(task, out, **options):

@@ -131,6 +131,7 @@ class BeliefObjective(Pretrained):
         )
 
     def repair(self) -> str | None:
-        if self.explained() < 0.01:
+        # Attention is there to fetch what the reward asks for, which the code may not hold.
+        if self.explained() < 0.01 and not self.settings.attention:
             return "The belief knows no more than its prior; training it for longer."
         return None

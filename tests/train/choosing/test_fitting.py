@@ -72,9 +72,9 @@ def test_attention_is_chosen_where_it_helps_and_is_exported(tmp_path):
     model = export(run, tmp_path / "model.onnx")
     assert evaluate(model, Delayed, env_args={"lag": 20}, episodes=64).mean_return > 10.5  # Of 12.
 
-    sizes["frames"] = 10_000
+    sizes |= {"frames": 9600, "belief": belief | {"memory": 64}}
     small = leaving_open(keys, Delayed, tmp_path / "small", env_args={"lag": 1}, **sizes)
-    assert small.config.belief.attention == 0
+    assert small.config.belief.attention == 0, small.chosen["belief.attention"]
 
 
 def test_returns_can_train_attention(tmp_path):
