@@ -11,7 +11,7 @@ from believer.tables import markdown
 from benchmarks.training.tables import Result
 from benchmarks.yardstick.rows import Row
 
-RANDOM_EPISODES, RANDOM_LANES = 64, 16
+RANDOM_EPISODES, RANDOM_LANES = 1000, 16
 RUNAWAY = 100  # Random play costs this many times the reference.
 
 
@@ -24,7 +24,9 @@ def random_return(row: Row) -> float:
         def policy(frame, first):
             return random_actions(action, RANDOM_LANES, frame.mask, rng)
 
-        return float(play(simulator, policy, RANDOM_EPISODES, seed=0).returns.mean())
+        return float(
+            play(simulator, policy, min(row.episodes, RANDOM_EPISODES), seed=0).returns.mean()
+        )
 
 
 def scaled(score: float, random: float, reference: float) -> float:

@@ -19,7 +19,7 @@ from believer.train.objectives.reading import HistoryReader
 FULLY_WEIGHTED_FEATURES, USUAL_WINDOW = 64, 32
 # A reward's noise can drown the state. But attention's few reads go to whichever loss pulls
 # hardest, and the reward must have the first call on them.
-FORESIGHT_WEIGHTS = 2, 16
+FORESIGHT_WEIGHTS = 2, 48
 
 
 class BeliefObjective(Pretrained):

@@ -9,7 +9,7 @@ from believer.evaluate import evaluate
 from believer.train import export, train
 from believer.train.config.settings import flatten
 from benchmarks.tasks.echo import Echo
-from tests.train.toys import QUICK, Recall, quickly
+from tests.train.toys import QUICK, Endless, Recall, quickly
 
 
 def leaving_open(keys, task, out, **options):
@@ -72,9 +72,19 @@ def test_attention_is_chosen_where_it_helps_and_is_exported(tmp_path):
     model = export(run, tmp_path / "model.onnx")
     assert evaluate(model, Delayed, env_args={"lag": 20}, episodes=64).mean_return > 10.5  # Of 12.
 
-    sizes |= {"frames": 9600, "belief": belief | {"memory": 64}}
-    small = leaving_open(keys, Delayed, tmp_path / "small", env_args={"lag": 1}, **sizes)
-    assert small.config.belief.attention == 0, small.chosen["belief.attention"]
+
+def long_recall():
+    return gymnasium.wrappers.TimeLimit(Endless(), 20)
+
+
+def test_a_task_that_a_gru_can_hold_keeps_it_alone(tmp_path):
+    short = {"belief": {"updates": 1}, "representation": {"updates": 1}, "repair": False}
+    play = {"frames": 6000, "full_budget": 1}
+    small = leaving_open(
+        {"belief.attention"}, long_recall, tmp_path, frames=7000, collect=play, **short
+    )
+    assert small.config.belief.attention == 0
+    assert small.chosen["belief.attention"].startswith("Attention explains")
 
 
 def test_returns_can_train_attention(tmp_path):
