@@ -19,7 +19,7 @@ from believer.train.objectives.reading import HistoryReader
 Schedule = Callable[[int], Iterator[float]]
 
 REACHES, LONGEST_WINDOW, WINDOW_FRAMES = (32, 384), 256, 2048
-ATTENTION_UPDATES, PROBE_UPDATES = 180, 200
+ATTENTION_UPDATES, PROBE_UPDATES = 100, 200
 ATTENTION_GAIN, HISTORY_GAIN = 0.05, 0.1  # Of a variance.
 SIGNIFICANT = 4  # Standard errors.
 MOST_PREDICTED = 256  # Of the observation's features.

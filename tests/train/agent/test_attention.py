@@ -14,6 +14,7 @@ def test_two_windows_equal_their_steps_across_resets(reach, window, seed):
     attention = Attention(5, reach)
     for parameter in attention.parameters():
         parameter.data.normal_(std=0.5)
+    attention.lags_by_age.data /= 10
     attention.address[0].bias.data[-1] = -5  # So that the gate forgets.
     inputs, first = torch.randn(2 * window, 3, 5), torch.rand(2 * window, 3) < 0.2
     stepped = carried = torch.zeros(3, attention.memory_size)

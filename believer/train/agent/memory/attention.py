@@ -13,8 +13,9 @@ from torch.nn import functional
 from believer.train.agent.encoders import MLP
 
 KEYS, VALUES = 32, 32
-TAPE_VALUES, TAPE_READS = 8, 2
+TAPE_VALUES, TAPE_READS = 8, 4  # With fewer reads, all may settle on the wrong steps.
 SHARPNESS = 4  # Lets a query settle on one key within a few hundred updates.
+LAG_SHARPNESS, AGE_SHARPNESS = 2, 28  # Likewise. Each age's own row moves in smaller steps.
 SLOWEST_FORGETTING = 1e-3
 QUIET = 0.25  # Of what is read by content, which is a sum over many steps.
 
@@ -51,8 +52,8 @@ class Attention(nn.Module):
 
     def _weights(self, lags: Tensor, age: Tensor) -> Tensor:
         """Over the tape's rows, [..., TAPE_READS, reach]."""
-        lags = lags + functional.embedding(age, self.lags_by_age)
-        return (SHARPNESS * lags).unflatten(-1, (TAPE_READS, self.reach)).softmax(-1)
+        lags = LAG_SHARPNESS * lags + AGE_SHARPNESS * functional.embedding(age, self.lags_by_age)
+        return lags.unflatten(-1, (TAPE_READS, self.reach)).softmax(-1)
 
     def _step(self, memory: Tensor, *given: Tensor) -> tuple[Tensor, Tensor]:
         query, key, gate, value, written, lags = given
