@@ -49,8 +49,7 @@ TRAINED = {
 @pytest.fixture(scope="session", params=TRAINED)
 def trained(request, tmp_path_factory):
     folder, make = tmp_path_factory.mktemp("trained"), TRAINED[request.param]
-    belief = {"surprise": request.param == "every type"}
-    run = quickly(make, folder / "run", frames=2000, lanes=16, threads=1, belief=belief)
+    run = quickly(make, folder / "run", frames=2000, lanes=16, threads=1, belief={"surprise": True})
     return export(run, folder / "model.onnx"), make
 
 

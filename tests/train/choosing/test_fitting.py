@@ -66,7 +66,7 @@ class Delayed(gymnasium.Env):
 def test_attention_is_chosen_where_it_helps_and_is_exported(tmp_path):
     keys = {"belief.attention", "belief.sequences"}
     belief = {"updates": 10, "context": [64], "embedding": 32}
-    sizes = {"collect": {"frames": 8192}, "frames": 20_000, "belief": belief}
+    sizes = {"collect": {"frames": 8192}, "frames": 28_000, "belief": belief}
     run = leaving_open(keys, Delayed, tmp_path / "run", env_args={"lag": 20}, **sizes)
     assert run.config.belief.attention == 32
     model = export(run, tmp_path / "model.onnx")

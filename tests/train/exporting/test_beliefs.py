@@ -24,7 +24,7 @@ from tests.deploy.conftest import client, redis_server, store  # noqa: F401
 from tests.deploy.support import METRICS, Raw
 from tests.test_docs import blocks, execute
 from tests.train.agent.test_readout import Shown
-from tests.train.toys import Cart, untrained
+from tests.train.toys import SURPRISED, Cart, untrained
 
 OUTPUTS = {
     "state.load.probabilities": [2],
@@ -164,7 +164,7 @@ def test_images_wide_arrays_and_a_state_that_is_all_shown_are_calibrated_and_exp
         flags=spaces.MultiBinary(3),
         wide=spaces.Box(-1, 1, (41,)),
     )
-    shared, _ = untrained(lambda: Shown(space, None, space))
+    shared, _ = untrained(lambda: Shown(space, None, space), **SURPRISED)
     agent, replay = shared.networks.agent, shared.sources.played
     played = recent(replay, math.inf)
     calibration = Calibration.from_named(agent, calibrate(agent, replay, [played], math.inf))
