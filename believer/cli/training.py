@@ -33,6 +33,9 @@ def train(
     method: Annotated[
         str | None, _text("NAME", "believer (default), or a baseline: see docs/comparing.md.")
     ] = None,
+    algorithm: Annotated[
+        str | None, _text("NAME", "ppo, or replay for a slow simulator. Default: chosen.")
+    ] = None,
     preset: Annotated[str | None, _text("NAME", "fast (default) or paper.")] = None,
     config: Annotated[Path | None, _text("FILE.toml", "Settings.")] = None,
     overrides: Annotated[
@@ -45,6 +48,7 @@ def train(
     init: Annotated[str | None, _text("RUN", "Start from an earlier run's weights.")] = None,
     encoder: Annotated[str | None, _text("file.py:callable", "Your observation encoder.")] = None,
     device: Annotated[str | None, _text("NAME", "auto (default), cpu or cuda.")] = None,
+    ray: Annotated[str | None, _text("ADDRESS", "Play on this Ray cluster.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in RUN.")] = False,
 ) -> None:
     """Train an agent, using the simulator's privileged state."""
@@ -67,6 +71,7 @@ def train(
             minutes=minutes,
             target=target,
             method=method,
+            algorithm=algorithm,
             preset=preset,
             env_args=env_args,
             state=state,
@@ -74,6 +79,7 @@ def train(
             init=init,
             encoder=encoder,
             device=device,
+            ray=ray,
         )
     last = run.load("last").header.counters
     print(f"Trained for {last.frames:,} frames in {last.seconds:.1f} s: {out}")

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from believer.spec import Field
 from believer.train.agent.actions import make_actions
 from believer.train.agent.features import has_images
 from believer.train.agent.readings import check_asked
-from believer.train.choosing.pace import choose_pace, expected_frames, lanes_for
+from believer.train.choosing.pace import choose_algorithm, choose_pace, expected_frames, lanes_for
 from believer.train.config import settings
 from believer.train.config.schema import Config
 from believer.train.data.experience import Experience
@@ -28,7 +28,7 @@ from believer.train.exporting.writing import compile_agent
 from believer.train.loop import HeadStart, Trainer
 from believer.train.methods import METHODS
 from believer.train.networks.bundle import Networks
-from believer.train.objectives import OBJECTIVES, Pretrained
+from believer.train.objectives import OBJECTIVES
 from believer.train.play.lanes import Lanes
 from believer.train.run.folder import Run
 from believer.train.run.hooks import Callback
@@ -90,7 +90,8 @@ def train(
             monitor = stack.enter_context(Monitor(quiet))
             monitor.introduce(simulator)
             monitor.say(_fall_back(run, simulator))
-            monitor.say(run.adopt(choose_pace(resolved, simulator, run.automatic)))
+            monitor.say(run.adopt(choose_algorithm(run.config, simulator)))
+            monitor.say(run.adopt(choose_pace(run.config, simulator, run.automatic)))
             # Whatever can be refused is refused before there is a folder to clean up.
             head_start = _head_start(run.config, simulator, monitor, resume and run.has("last"))
             stop.check()
@@ -139,16 +140,17 @@ def _head_start(config: Config, simulator: Simulator, monitor: Monitor, resumed:
         raise BelieverError("a clock needs a time limit; wrap the environment in TimeLimit")
     if config.frames and config.frames < (least := 4 * simulator.lanes):
         raise BelieverError(f"{simulator.lanes} lanes need a budget of at least {least} frames")
-    objectives = METHODS[config.method].objectives
     check_asked(config.read, observation=simulator.interface.observation, state=simulator.state)
-    _refuse_images(config, objectives, simulator)
+    _refuse_images(config, simulator)
     head_start = HeadStart()
     if config.init and not resumed:
         best = Run.open(Path(config.init)).load("best")
         head_start = HeadStart(best.build(config, simulator), best.header.repairs)
     if config.data:
-        if not any(issubclass(OBJECTIVES[name], Pretrained) for name in objectives):
-            raise BelieverError(f"--data is for pretraining, and {config.method} has none")
+        if not any(OBJECTIVES[name].reads_replay for name in config.objectives):
+            raise BelieverError(
+                f"--data is for pretraining, and {config.method} has none; use --algorithm replay"
+            )
         head_start.logged, whole = read_logged(config.data, simulator, config.state)
         part = "" if whole else ", the first gigabyte of it"
         monitor.say(f"Read {len(head_start.logged.first):,} frames from the dataset{part}.")
@@ -157,12 +159,14 @@ def _head_start(config: Config, simulator: Simulator, monitor: Monitor, resumed:
     return head_start
 
 
-def _refuse_images(config: Config, objectives: Collection[str], simulator: Simulator) -> None:
+def _refuse_images(config: Config, simulator: Simulator) -> None:
     """Two baselines rebuild their inputs, and have no decoder for an image."""
-    if "prediction" in objectives and has_images(simulator.interface.observation, config.read):
+    if "prediction" in config.objectives and has_images(
+        simulator.interface.observation, config.read
+    ):
         raise BelieverError(f"{config.method} cannot rebuild images; choose another method")
     pictured = has_images(simulator.state, config.read, "state")
-    if "code" in objectives and not config.representation.learn and pictured:
+    if "code" in config.objectives and not config.representation.learn and pictured:
         raise BelieverError("a state with an image needs representation.learn = true")
 
 

@@ -29,6 +29,7 @@ from believer.train.run.budget import Budget, Phase
 from believer.train.run.folder import Run
 from believer.train.run.hooks import Callback, Progress
 from believer.train.run.keeper import Keeper
+from believer.train.run.kept_replay import KeptReplay
 from believer.train.run.monitor import Monitor
 from believer.train.run.repairs import Repairs
 from believer.train.run.scores import Scores
@@ -73,6 +74,9 @@ class Trainer:
         logged = head_start.logged
         self.logged = logged and logged.map(lambda tensor: tensor.to(device))
         self.sources = Sources(run.config.belief.replay, self.logged)
+        self.kept_replay = KeptReplay(run, self.sources)
+        if last and last.header.counters.phase in ("policy", "done"):
+            self.kept_replay.restore(device)
         self.first_play: Experience | None = None
         self.has_networks, self.saved_at = False, time.monotonic()
         if last:
@@ -291,7 +295,7 @@ class Trainer:
         self.keeper = Keeper(self.run, self.budget, scores, self.shared, self.objectives)
 
     def _store(self, experience: Experience) -> None:
-        if self.pretrained:  # No other objective reads the replay.
+        if any(objective.reads_replay for objective in self.objectives):
             self.sources.store(experience)
 
     def _seed(self) -> int:
@@ -308,6 +312,7 @@ class Trainer:
 
     def _save(self) -> None:
         self.random_play.save()
+        self.kept_replay.save()
         if self.has_networks:
             self.keeper.save()
         self.saved_at = time.monotonic()

@@ -15,7 +15,7 @@ MethodName = Literal[
     "frame-stack",
     "memoryless",
 ]
-ObjectiveName = Literal["guidance", "ppo", "statistics", "code", "belief", "prediction"]
+ObjectiveName = Literal["guidance", "ppo", "replay", "statistics", "code", "belief", "prediction"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,12 @@ class Method:
     @property
     def needs_state(self) -> bool:
         return "code" in self.objectives or "state" in self.critic_sees
+
+    def objectives_under(self, algorithm: Literal["ppo", "replay"]) -> tuple[ObjectiveName, ...]:
+        """Guidance acts on a fresh rollout, so it is PPO's alone."""
+        if algorithm == "ppo":
+            return self.objectives
+        return ("replay", *(name for name in self.objectives if name not in ("guidance", "ppo")))
 
 
 METHODS: dict[MethodName, Method] = {

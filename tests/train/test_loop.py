@@ -75,7 +75,7 @@ def test_a_signal_in_any_phase_loses_nothing(phase, run, tmp_path, monkeypatch):
     for optimiser in ("representation", "belief", "policy"):
         assert adam_steps(resumed, optimiser) == pytest.approx(adam_steps(run, optimiser), abs=1)
     assert resumed.load("best").header.scores.training.mean_return > 0.9
-    assert not resumed.saved_play()
+    assert not resumed.pieces("play")
 
 
 def test_a_killed_run_goes_on_from_its_last_checkpoint(tmp_path):

@@ -5,7 +5,7 @@ Sampling is a pure function of standard normal noise, and zero noise gives the m
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -44,6 +44,14 @@ class Actions(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """The sample's log-probability and the distribution's entropy, each [B]."""
         raise NotImplementedError
+
+    def relaxed(self, parameters: Tensor, mask: Tensor | None, noise: Tensor) -> Tensor:
+        """Features that a gradient passes through: each choice's chance, and a box's sample."""
+        raise NotImplementedError
+
+    def continuous(self) -> list[bool]:
+        """Which features are a box's."""
+        return [False] * self.feature_size
 
     def as_parameters(self, by_feature: Tensor) -> Tensor:
         """Numbers that are laid out as an action's features, laid out as the parameters."""
@@ -90,6 +98,12 @@ class Categorical(Actions):
         elif self.ragged:
             parameters = parameters.masked_fill(~self.exists, FORBIDDEN)
         return parameters.reshape(-1, self.heads, self.widest)
+
+    def relaxed(self, parameters: Tensor, mask: Tensor | None, noise: Tensor) -> Tensor:
+        chances = self.logits(parameters, mask).softmax(2).flatten(1)
+        if self.parameter_size == self.feature_size:
+            return chances
+        return chances.index_select(1, self.head * self.widest + self.choice)
 
     def as_parameters(self, by_feature: Tensor) -> Tensor:
         same = self.parameter_size == self.feature_size
@@ -180,6 +194,13 @@ class Gaussian(Actions):
             distance
         )
 
+    def relaxed(self, parameters: Tensor, mask: Tensor | None, noise: Tensor) -> Tensor:
+        clipped = self.features(self.to_environment(self.sample(parameters, mask, noise)))
+        return parameters + (clipped - parameters).detach()
+
+    def continuous(self) -> list[bool]:
+        return [True] * self.feature_size
+
     def limit_noise(self, progress: float) -> None:
         late = max(0, (progress - QUIETEN_FROM) / (1 - QUIETEN_FROM))
         self.log_std.data.clamp_(max=late * math.log(FINAL_STD))
@@ -220,10 +241,22 @@ class Mixed(Actions):
         pairs = zip(self.parts, sample.split(self.sample_sizes, 1), strict=True)
         return [own if isinstance(part, Gaussian) else own.long() for part, own in pairs]
 
-    def sample(self, parameters: Tensor, mask: Tensor | None, noise: Tensor) -> Tensor:
+    def _each(
+        self, parameters: Tensor, mask: Tensor | None, noise: Tensor
+    ) -> Iterator[tuple[Actions, Tensor, Tensor | None, Tensor]]:
         means, noises = parameters.split(self.sizes, 1), noise.split(self.sizes, 1)
-        each = zip(self.parts, means, self._masks(mask), noises, strict=True)
+        return zip(self.parts, means, self._masks(mask), noises, strict=True)
+
+    def sample(self, parameters: Tensor, mask: Tensor | None, noise: Tensor) -> Tensor:
+        each = self._each(parameters, mask, noise)
         return torch.cat([part.sample(own, m, n).float() for part, own, m, n in each], 1)
+
+    def relaxed(self, parameters: Tensor, mask: Tensor | None, noise: Tensor) -> Tensor:
+        each = self._each(parameters, mask, noise)
+        return torch.cat([part.relaxed(own, m, n) for part, own, m, n in each], 1)
+
+    def continuous(self) -> list[bool]:
+        return [flag for part in self.parts for flag in part.continuous()]
 
     def measure(
         self, parameters: Tensor, mask: Tensor | None, sample: Tensor

@@ -121,8 +121,9 @@ class AgentNetwork(nn.Module):
     def remember(
         self, observation: list[Tensor], previous_action: Tensor, first: Tensor, memory: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The history's context [B, C], and the next memory."""
-        steps = (memory[:, -1:] + 1).masked_fill(first[:, None], 0)
+        """The history's context and the next memory, for a step or a sequence as in History."""
+        steps = self.count_steps(first, memory)
+        steps = steps[-1] if first.ndim == 2 else steps
         action = self.actions.features(previous_action)
         parts = memory[:, :-1].split([self.history.memory_size, self.own_history.memory_size], 1)
         context, kept = self.history(observation, action, first, parts[0])
@@ -130,6 +131,15 @@ class AgentNetwork(nn.Module):
             return context, torch.cat([kept, steps], 1)
         own_context, own_kept = self.own_history(observation, action, first, parts[1])
         return torch.cat([context, own_context], 1), torch.cat([kept, own_kept, steps], 1)
+
+    @staticmethod
+    def count_steps(first: Tensor, memory: Tensor) -> Tensor:
+        """Since each episode began: [B, 1] where `first` is [B], and [T, B, 1] for [T, B]."""
+        if first.ndim == 1:
+            return (memory[:, -1:] + 1).masked_fill(first[:, None], 0)
+        time = torch.arange(len(first), device=first.device)[:, None]
+        began = torch.where(first, time, -1 - memory[:, -1]).cummax(0).values
+        return (time - began)[..., None]
 
     def believe(self, context: Tensor, noise: Tensor) -> CodeBelief:
         context = context[:, : self.history.context_size]

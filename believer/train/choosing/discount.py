@@ -1,8 +1,7 @@
 """How far ahead the policy has to look."""
 
-from believer.train.choosing.runaway import ages
 from believer.train.config.schema import Choice
-from believer.train.data.experience import Experience
+from believer.train.data.experience import Experience, ages
 
 USUAL, FAR_SIGHTED = 0.99, 0.997
 

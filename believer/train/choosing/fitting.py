@@ -15,7 +15,6 @@ from believer.train.config.schema import Choice
 from believer.train.data.experience import Experience
 from believer.train.data.replay import Sources
 from believer.train.data.survey import Survey
-from believer.train.methods import METHODS
 from believer.train.networks.bundle import Networks
 from believer.train.objectives import Shared, make_objectives
 from believer.train.objectives.statistics import quieten_noise
@@ -45,7 +44,7 @@ class Fitting:
         hides = bool(survey.hidden.shape[1])
         sizes, tried = choose_sizes(survey.hidden, survey.observation.size), None
         small = sizes.settings | {"belief.memory": SMALL_MEMORY}
-        if "belief" in METHODS[self.run.config.method].objectives:
+        if "belief" in self.run.config.objectives:
             self._choose_own_memory(small, hides or survey.state.leaves_some)
             tried = self._choose_attention(small, longest_episode) if hides else None
         self._adopt(sizes)

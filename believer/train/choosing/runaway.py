@@ -4,18 +4,12 @@ import torch
 from torch import Tensor
 
 from believer.train.config.schema import Choice
-from believer.train.data.experience import Experience
+from believer.train.data.experience import Experience, ages
 
 YOUNG, LEAST_LIMIT = 8, 16  # Steps.
 GROWTH = 2.3  # Of a spread, as the age doubles: more than drift's 2, or a random walk's 1.4.
 ROOM = 6  # How many times its early spread a quantity may reach within the first limit.
 LEAST_EPISODES, MOST_NUMBERS = 8, 256
-
-
-def ages(first: Tensor) -> Tensor:
-    """The steps since each frame's episode began, [T, B]."""
-    time = torch.arange(len(first), device=first.device)[:, None]
-    return time - (time * first).cummax(0).values
 
 
 def choose_limit(play: Experience) -> Choice:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from believer.spec import NO_BOUND, WITH_TUPLES
-from believer.train.methods import MethodName
+from believer.train.methods import METHODS, MethodName, ObjectiveName
 
 Size = Annotated[int, Field(ge=1, le=4096)]
 Count = Annotated[int, Field(ge=0)]
@@ -119,12 +119,26 @@ class PolicyConfig(Section):
     value: Weight = 0.5
 
 
+class ReplayConfig(Section):
+    """For `algorithm = "replay"`. It keeps `belief.replay` frames."""
+
+    reuse: Positive = 64  # Frames trained on for each frame played.
+    window: Size = 16  # Steps of a sequence, and of the burn-in before it.
+    batch: Annotated[int, Field(ge=2)] = 256
+    rate: Positive = 1e-3
+    trace: Share = 0.8  # How far a target follows what was played, for each step.
+    follow: Share = 0.02  # How far the target network moves towards the critic in an update.
+    noise: Positive = 0.3  # Of continuous actions, in a box from -1 to 1.
+    variety: Share = 0.6  # Of discrete actions at first, as a share of random play's entropy.
+
+
 class Config(Section):
     task: str
     env_args: Annotated[dict[str, JsonValue], *WITH_TUPLES] = {}
     state: str | None = None
     read: dict[str, Literal["numbers", "categories", "image"]] = {}  # By a field's name.
     method: MethodName = "believer"
+    algorithm: Literal["ppo", "replay"] = "ppo"
     preset: Literal["fast", "paper"] = "fast"
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     frames: Annotated[int, Field(ge=1)] | None = None
@@ -139,6 +153,7 @@ class Config(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: Annotated[int, Field(ge=1, le=256)] | None = None
     workers: Annotated[int, Field(ge=0, le=256)] | None = None
+    ray: str | None = None  # The address of a cluster to play on.
     overlap: bool | None = None  # Play the next rollout in another process during each update.
     optimiser: Literal["adam", "muon"] = "muon"
     leak: Share = 0.1  # The slope of a ReLU below zero, so that a unit cannot die.
@@ -150,11 +165,18 @@ class Config(Section):
     representation: RepresentationConfig = RepresentationConfig()
     belief: BeliefConfig = BeliefConfig()
     policy: PolicyConfig = PolicyConfig()
+    replay: ReplayConfig = ReplayConfig()
+
+    @property
+    def objectives(self) -> tuple[ObjectiveName, ...]:
+        return METHODS[self.method].objectives_under(self.algorithm)
 
     @model_validator(mode="after")
     def _has_a_budget(self) -> Self:
         if self.frames is None and self.minutes is None:
             raise ValueError("a run needs a budget in frames or minutes")
+        if self.algorithm == "replay" and not self.inputs.one_hot_actions:
+            raise ValueError("the replay algorithm needs inputs.one_hot_actions = true")
         return self
 
 

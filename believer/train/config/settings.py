@@ -17,20 +17,22 @@ from believer.spec import first_problem
 from believer.train.config.schema import Config
 
 BUDGET = ("frames", "minutes")
-HARDWARE = ("device", "threads", "workers", "overlap")
+HARDWARE = ("device", "threads", "workers", "overlap", "ray")
 MAY_CHANGE = (*BUDGET, "target", *HARDWARE)  # On resuming.
 # What --init does not take over: the rest all shaped the weights, or what they are trained for.
 OF_ONE_RUN = {"task", "env_args", "state", "seed", "data", "init", "lanes", *MAY_CHANGE}
 # What the fast preset leaves a run to choose, from its budget and spaces and from random play.
-PACE = ("lanes", "policy.horizon", "policy.minibatch", "policy.epochs")
+PACE = ("lanes", "policy.horizon", "policy.minibatch", "policy.epochs", "replay.reuse")
 FROM_BUDGET = (
     *PACE,
+    "algorithm",
     "policy.rate",
     "policy.entropy",
     "policy.exploration",
     "policy.novelty",
     "policy.gae_lambda",
     "collect.frames",
+    "collect.full_budget",
     "representation.refit",
     "representation.extra_updates",
     "belief.refit",
@@ -48,6 +50,9 @@ FROM_PLAY = (
     "belief.sequences",
     "policy.own_memory",
 )
+# Giving one of these asks for PPO.
+OF_PPO = {f"policy.{name}" for name in ("minibatch", "epochs", "rate", "entropy", "clip")}
+REPLAY_SHARE = 0.1  # Of a built-in task's budget.
 TABLES = ("env_args", "read")  # Settings whose keys are the user's.
 FRAMES_WITH_A_HEAD_START = 4096
 MAX_FILE_BYTES = 1 << 20
@@ -67,7 +72,8 @@ def gather(file: Path | None, *layers: Mapping[str, Any]) -> dict[str, Any]:
 def resolve(task: str, chosen: Mapping[str, Any], earlier: Config | None = None) -> Config:
     """A new run's config. Starting from an `earlier` run means taking over its settings."""
     inherited = flatten(earlier.model_dump(exclude=OF_ONE_RUN)) if earlier else {}
-    defaults = _preset((inherited | dict(chosen)).get("preset", "fast"), task) | inherited
+    given = inherited | dict(chosen)
+    defaults = _preset(given.get("preset", "fast"), task, given.get("algorithm")) | inherited
     if chosen.get("data") or earlier:
         defaults["collect.frames"] = FRAMES_WITH_A_HEAD_START
     return validate(_over(defaults, chosen) | {"task": task})
@@ -77,7 +83,8 @@ def left_open(
     config: Config, chosen: Mapping[str, Any], earlier: Collection[str] = ()
 ) -> list[str]:
     """The keys that a new run is to choose for itself. Its --init run chose the `earlier` ones."""
-    fixed = {*chosen, *_preset(config.preset, config.task)}
+    fixed = {*chosen, *_preset(config.preset, config.task, config.algorithm)}
+    fixed |= {"algorithm"} if OF_PPO & fixed or not config.minutes else set()
     fixed |= {key.replace(".", ".extra_") for key in fixed if key.endswith(".updates")}
     fixed |= {"collect.frames"} if config.data else set()
     keys = [key for key in (*FROM_BUDGET, *FROM_PLAY) if key not in fixed]
@@ -88,7 +95,9 @@ def left_open(
 
 def unusual(config: Config, chosen: Collection[str]) -> list[str]:
     """The learner's settings that the user changed, given those that the run has `chosen`."""
-    usual = flatten(resolve(config.task, {"preset": config.preset}).model_dump())
+    usual = flatten(
+        resolve(config.task, config.model_dump(include={"preset", "algorithm"})).model_dump()
+    )
     return [
         f"{key}={json.dumps(value, separators=(',', ':'))}"
         for key, value in flatten(config.model_dump(exclude=OF_ONE_RUN)).items()
@@ -164,14 +173,18 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise BelieverError(f"{path} is not valid TOML: {error}") from None
 
 
-def _preset(name: Any, task: str) -> dict[str, Any]:
+def _preset(name: Any, task: str, algorithm: Any) -> dict[str, Any]:
     preset = validate({"task": task, "preset": name, "frames": 1}).preset
     table = tomllib.loads((resources.files(__package__) / f"presets/{preset}.toml").read_text())
     for_task, built_in = table.pop("tasks").get(short_name(task)), table.pop("built_in", {})
     if for_task is None:
         return flatten(table)
     table.pop("minutes", None)
-    return flatten(table) | flatten(built_in) | flatten(for_task)
+    pace = built_in.pop("ppo", {})
+    settings = flatten(table) | flatten(built_in) | flatten(for_task)
+    if algorithm == "replay":
+        return settings | {"frames": int(REPLAY_SHARE * settings["frames"])}
+    return settings | flatten(pace)
 
 
 def _keys(model: type[BaseModel]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Played frames."""
 
+import torch
 from torch import Tensor
 
 from believer.train.data.records import Record
@@ -39,3 +40,9 @@ class Experience(Record):
         lanes, times = self.first.T.nonzero().T
         lengths = times.diff()[lanes.diff() == 0]
         return int(lengths.max()) if len(lengths) else 0
+
+
+def ages(first: Tensor) -> Tensor:
+    """The steps since each frame's episode began, [T, B]."""
+    time = torch.arange(len(first), device=first.device)[:, None]
+    return time - (time * first).cummax(0).values

@@ -1,4 +1,4 @@
-"""The replay that the state code and the memory learn from."""
+"""The replay that the state code, the memory and the replay algorithm learn from."""
 
 import math
 
@@ -54,6 +54,11 @@ class Replay:
         kept = experience.map(lambda tensor: tensor[-self.capacity :])
         rows = self._grid(self.end - len(kept.first)).flatten()
         self.frames.map(lambda old, new: old.index_copy_(0, rows, new), kept.flatten())
+
+    def since(self, time: int) -> Experience:
+        """The frames [T, B] from then on."""
+        rows = self._grid(time)
+        return self.frames.map(lambda tensor: tensor[rows])
 
     def rows(self, times: Tensor, lanes: Tensor) -> Tensor:
         return times % self.capacity * self.lanes + lanes
@@ -137,7 +142,7 @@ class Sources:
 
     def __init__(self, frames: int, logged: Experience | None) -> None:
         self._frames = frames
-        self._played: Replay | None = None
+        self.stored: Replay | None = None
         self._logged = Replay(logged, 0) if logged else None
         self.random: Replay | None = None
         self.held_out: Replay | None = None
@@ -150,14 +155,14 @@ class Sources:
         self.random = Replay(play.map(lambda tensor: tensor[:, held % lanes :]), 0)
 
     def store(self, experience: Experience) -> None:
-        if self._played is None:
-            self._played = Replay(experience, self._frames)
+        if self.stored is None:
+            self.stored = Replay(experience, self._frames)
         else:
-            self._played.add(experience)
+            self.stored.add(experience)
 
     @property
     def latest(self) -> Replay | None:
-        return self._played or self.random
+        return self.stored or self.random
 
     @property
     def played(self) -> Replay:

@@ -10,8 +10,10 @@ from believer.train.agent.features import FeatureCounts, Features
 from believer.train.agent.network import AgentNetwork, Blueprint
 from believer.train.config.schema import Config
 from believer.train.data.experience import Experience
+from believer.train.data.rollout import Percept
 from believer.train.data.survey import Survey
 from believer.train.methods import METHODS
+from believer.train.networks.action_critic import ActionCritic
 from believer.train.networks.critic import Critic
 from believer.train.networks.representation import Representation
 
@@ -27,7 +29,11 @@ class Networks(nn.Module):
             read_state = Encoder(features, config.inputs, config.policy.image_size)
         inputs = agent.policy.size * ("history" in sees)
         code = agent.code_size * ("code" in sees and config.policy.critic_sees_code)
-        self.critic = Critic(inputs, code, read_state, config.policy)
+        self.critic: Critic | ActionCritic = (
+            Critic(inputs, code, read_state, config.policy)
+            if config.algorithm == "ppo"
+            else ActionCritic(inputs, code, read_state, agent.actions, config.policy)
+        )
         if agent.code_size:
             self.representation = Representation(agent)
         for module in self.modules():
@@ -37,6 +43,36 @@ class Networks(nn.Module):
     def weights(self) -> list[Tensor]:
         """All that a copy needs in order to play as these networks do."""
         return [*self.parameters(), *self.buffers()]
+
+    def perceive(
+        self,
+        observation: list[Tensor],
+        state: list[Tensor],
+        noise: Tensor,
+        previous_action: Tensor,
+        first: Tensor,
+        memory: Tensor,
+        oracle: Tensor | None = None,
+    ) -> tuple[Percept, Tensor]:
+        """The percepts [N] and the next memory, for a step (`first` [B]) or a sequence ([T, B])."""
+        agent, critic = self.agent, self.critic
+        context, next_memory = agent.remember(observation, previous_action, first, memory)
+        belief, beside = agent.believe(context, noise), agent.beside(context)
+        privileged = context[:, :0]
+        if agent.code_size:
+            code = self.representation.code(state)
+            privileged = code[:, : critic.privileged]
+            if oracle is not None:
+                belief, beside = belief.reveal(code, oracle), agent.reveal(beside, state, oracle)
+        if critic.read_state:
+            privileged = critic.read_state(state)
+        steps, rerun = next_memory, agent.trained_by_returns
+        own = memory[:, -1 - rerun.memory_size : -1] if rerun else None
+        if first.ndim == 2:
+            steps = agent.count_steps(first, memory).flatten(0, 1)
+            own = None if own is None else own.repeat(len(first), 1)  # Only the first is read.
+        encoded, packed = agent.policy.encoder(observation), agent.policy.set.pack(belief)
+        return Percept(encoded, packed, agent.clock(steps), beside, privileged, own), next_memory
 
     @classmethod
     def fitted_to(cls, simulator: Simulator, config: Config, sample: Experience) -> Self:

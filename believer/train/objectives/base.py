@@ -48,6 +48,7 @@ class Shared:
 class Objective(ABC):
     phase: Phase = "policy"  # Which names its optimiser in a checkpoint.
     optimiser: Optimiser | None = None
+    reads_replay = False
 
     def __init__(self, shared: Shared) -> None:
         self.shared, self.networks, self.generator = shared, shared.networks, shared.generator
@@ -68,6 +69,7 @@ class Objective(ABC):
 class Pretrained(Objective):
     """An objective with a phase of its own before the policy's."""
 
+    reads_replay = True
     extra_updates = 0  # That the phase may take, while they still improve it.
 
     @abstractmethod

@@ -26,6 +26,20 @@ def advantages(
     return result
 
 
+def traced_returns(
+    reward: Tensor, next_value: Tensor, next_played: Tensor, trace: Tensor, discount: float
+) -> Tensor:
+    """Targets for an action's value, from another policy's play (Munos et al., 2016). All [T, B].
+
+    G_t = r_t + γ (V'_t + c_t (G_{t+1} − Q'_t)). V'_t is the next step's value under today's policy,
+    Q'_t that of what was played there, and the `trace` c_t is zero where a sequence breaks.
+    """
+    result = reward + discount * next_value
+    for step in reversed(range(len(result) - 1)):
+        result[step].addcmul_(trace[step], result[step + 1] - next_played[step], value=discount)
+    return result
+
+
 def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     """PPO's loss (Schulman et al., 2017): −min(ρA, clip(ρ, 1 − ε, 1 + ε) A)."""
     ratio = log_ratio.clamp(max=10).exp()

@@ -5,9 +5,11 @@ from torch import Tensor, nn
 
 from believer.train.data.experience import Experience
 from believer.train.data.rollout import Percept, Rollout
+from believer.train.networks.critic import Critic
 from believer.train.objectives import estimators
 from believer.train.objectives.base import Metrics, Objective, Shared
 from believer.train.objectives.optimiser import Optimiser
+from believer.train.objectives.recall import Recall
 
 MAX_CORRECTION = 2.0  # Of a stale action's weight.
 EXPLORE_UNTIL = 0.8  # When the entropy bonus has faded.
@@ -18,10 +20,11 @@ class PPO(Objective):
 
     def __init__(self, shared: Shared) -> None:
         super().__init__(shared)
+        assert isinstance(self.networks.critic, Critic)
         self.critic, self.settings = self.networks.critic, self.config.policy
         self.policy, self.actions = self.agent.policy, self.agent.actions
         modules: list[nn.Module] = [self.policy, self.actions, self.critic]
-        self.history = self.agent.trained_by_returns
+        self.recall, self.history = Recall(self.networks), self.agent.trained_by_returns
         modules += [self.history] if self.history else []
         self.optimiser = Optimiser(nn.ModuleList(modules).parameters(), self.config)
 
@@ -34,9 +37,6 @@ class PPO(Objective):
             self.actions.limit_noise(progress)
         return metrics
 
-    def _inputs(self, percept: Percept) -> Tensor:
-        return self.policy(percept.encoded, percept.belief, percept.clock, percept.beside)
-
     @torch.no_grad()
     def estimate(self, rollout: Rollout, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Advantages and returns [T, B], given the networks' `inputs` [(T + 1) * B, ...]."""
@@ -45,7 +45,9 @@ class PPO(Objective):
         values = values.reshape(-1, played.first.shape[1])
         next_value = values[1:].masked_fill(played.terminated, 0)
         if final is not None:
-            next_value[played.truncated] = self.critic.value(self._inputs(final), final.privileged)
+            next_value[played.truncated] = self.critic.value(
+                self.recall.inputs(final), final.privileged
+            )
         reward = played.reward if rollout.bonus is None else played.reward + rollout.bonus
         decays = (self.config.discount, self.settings.gae_lambda)
         advantage = estimators.advantages(reward, values[:-1], next_value, played.ended, *decays)
@@ -58,7 +60,7 @@ class PPO(Objective):
             return {}
         percepts, samples = rollout.percept.flatten(), rollout.sample
         with torch.no_grad():
-            inputs = self._inputs(percepts)
+            inputs = self.recall.inputs(percepts)
         advantage, returns = (tensor.flatten() for tensor in self.estimate(rollout, inputs))
         returns = self.critic.standardise(returns, rows)
         advantage = (advantage - advantage[rows].mean()) / (advantage[rows].std() + 1e-20)
@@ -81,10 +83,8 @@ class PPO(Objective):
             drawn = grid[:, columns]
             batch = drawn.flatten()
             with self.optimiser.precision:
-                percept = self._recall(drawn, played, percepts)
-                if number > stored_until:
-                    self._encode_again(percept, played, batch)
-                inputs = self._inputs(percept)
+                percept = self.recall(drawn, played, percepts, encode=number > stored_until)
+                inputs = self.recall.inputs(percept)
                 parameters = self.policy.decide(inputs)
                 value = self.critic(inputs, percept.privileged)
             mask = None if played.mask is None else played.mask[batch]
@@ -124,33 +124,9 @@ class PPO(Objective):
         """Of the `samples` at `grid`, as an update would compute them before its first step."""
         rows = grid.flatten()
         with self.optimiser.precision:
-            percept = self._recall(grid, played, percepts)
-            if _has_weights(self.policy.encoder):
-                self._encode_again(percept, played, rows)
+            percept = self.recall(grid, played, percepts, encode=self.recall.encoder_learns)
+            if self.recall.encoder_learns:
                 percepts.encoded[rows] = percept.encoded.float()
-            parameters = self.policy.decide(self._inputs(percept))
+            parameters = self.policy.decide(self.recall.inputs(percept))
         mask = None if played.mask is None else played.mask[rows]
         return self.actions.measure(parameters, mask, samples[rows])[0].reshape(grid.shape)
-
-    def _recall(self, drawn: Tensor, played: Experience, percepts: Percept) -> Percept:
-        """The percepts at `drawn` [L, N]. Sequences go through the history model again."""
-        percept = percepts.select(drawn.flatten())
-        if self.history and percepts.memory is not None:
-            frames = played.select(drawn.flatten())
-            action, first = self.actions.features(frames.previous_action), played.first[drawn]
-            context, _ = self.history(frames.observation, action, first, percepts.memory[drawn[0]])
-            if self.history is self.agent.history:
-                percept.belief = context
-            else:
-                percept.beside = torch.cat([percept.beside[:, : -context.shape[1]], context], 1)
-        return percept
-
-    def _encode_again(self, percept: Percept, played: Experience, rows: Tensor) -> None:
-        if _has_weights(self.policy.encoder):
-            percept.encoded = self.policy.encoder([part[rows] for part in played.observation])
-        if self.critic.read_state and _has_weights(self.critic.read_state):
-            percept.privileged = self.critic.read_state([part[rows] for part in played.state])
-
-
-def _has_weights(module: nn.Module) -> bool:
-    return any(True for _ in module.parameters())

@@ -52,7 +52,7 @@ class Player:
             )
             history = (experience.action[rows], ~rows[rows], self.memory[rows], self.oracle[rows])
             noise = self._noise(len(history[0]))
-            self.finals.append(self._perceive(observation, state, noise, *history)[0])
+            self.finals.append(self.networks.perceive(observation, state, noise, *history)[0])
 
     def step_unrecorded(self) -> Experience:
         """A step without the oracle, which no rollout will hold."""
@@ -85,7 +85,7 @@ class Player:
         """All that the networks do in a step, from tensors to tensors, so a GPU can replay it."""
         agent, seen = self.networks.agent, len(self.lanes.observation)
         (noise, *history, mask), frame = tensors[:6], list(tensors[6:])
-        percept, memory = self._perceive(frame[:seen], frame[seen:], noise, *history)
+        percept, memory = self.networks.perceive(frame[:seen], frame[seen:], noise, *history)
         inputs = agent.policy(percept.encoded, percept.belief, percept.clock, percept.beside)
         parameters, sample = agent.choose(inputs, noise, mask)
         action = agent.actions.to_environment(sample)
@@ -95,37 +95,6 @@ class Player:
         lanes = self.lanes
         assert lanes.previous_action is not None
         history = (lanes.previous_action, lanes.first, self.memory, self.oracle)
-        return self._perceive(lanes.observation, lanes.state, self._noise(lanes.count), *history)[0]
-
-    def _perceive(
-        self,
-        observation: list[Tensor],
-        state: list[Tensor],
-        noise: Tensor,
-        previous_action: Tensor,
-        first: Tensor,
-        memory: Tensor,
-        oracle: Tensor | None,
-    ) -> tuple[Percept, Tensor]:
-        """The percept and the next memory."""
-        networks, agent = self.networks, self.networks.agent
-        context, next_memory = agent.remember(observation, previous_action, first, memory)
-        belief, beside = agent.believe(context, noise), agent.beside(context)
-        privileged = memory[:, :0]
-        if agent.code_size:
-            code = networks.representation.code(state)
-            privileged = code[:, : networks.critic.privileged]
-            if oracle is not None:
-                belief, beside = belief.reveal(code, oracle), agent.reveal(beside, state, oracle)
-        if networks.critic.read_state:
-            privileged = networks.critic.read_state(state)
-        rerun = agent.trained_by_returns
-        percept = Percept(
-            encoded=agent.policy.encoder(observation),
-            belief=agent.policy.set.pack(belief),
-            clock=agent.clock(next_memory),
-            beside=beside,
-            privileged=privileged,
-            memory=memory[:, -1 - rerun.memory_size : -1] if rerun else None,
-        )
-        return percept, next_memory
+        return self.networks.perceive(
+            lanes.observation, lanes.state, self._noise(lanes.count), *history
+        )[0]

@@ -28,7 +28,7 @@ class RandomPlay:
         self.run = run
         self.pieces = [
             run.load_episodes(file.stem).experience.map(lambda tensor: tensor.to(device))
-            for file in run.saved_play()
+            for file in run.pieces("play")
         ]
         self.frames = sum(piece.first.numel() for piece in self.pieces)
         self._saved = len(self.pieces)
@@ -67,7 +67,7 @@ class RandomPlay:
         """In files of modest size, since writing one takes several copies of it."""
         while unsaved := self.pieces[self._saved :]:
             some = unsaved[: max(1, FILE_BYTES // unsaved[0].nbytes)]
-            name = f"play-{len(self.run.saved_play()):06}"
+            name = self.run.next_piece("play")
             self.run.save_episodes(name, Episodes(Experience.concatenate(some)))
             self._saved += len(some)
 
@@ -76,7 +76,7 @@ class RandomPlay:
         self.pieces, self._saved = [], 0
 
     def delete(self) -> None:
-        for file in self.run.saved_play():
+        for file in self.run.pieces("play"):
             file.unlink()
 
 

@@ -38,8 +38,13 @@ class Checkpoint:
                     raise BelieverError(f"this environment's `{name}` differs from the saved run's")
             blueprint = blueprint.model_copy(update={"time_limit": simulator.time_limit})
         networks = Networks(blueprint, config)
+        saved, fresh = under_prefix("model", self.tensors), networks.state_dict()
+        # The algorithms' critics differ, so a run that starts from the other's gets a new one.
+        for name in saved.keys() ^ fresh.keys():
+            if name.startswith("critic.") and saved.pop(name, None) is None:
+                saved[name] = fresh[name]
         try:
-            networks.load_state_dict(under_prefix("model", self.tensors))
+            networks.load_state_dict(saved)
         except RuntimeError as error:
             detail = str(error).splitlines()[1].strip()[:200]
             raise BelieverError(f"the saved weights do not fit these settings: {detail}") from None

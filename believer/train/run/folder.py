@@ -171,9 +171,13 @@ class Run:
         evidence = (name or str(self.path), config, *known, best.header.scores, self.metrics())
         return measured, judge(Evidence(*evidence, measured))
 
-    def saved_play(self) -> list[Path]:
-        """The pieces of random play that are kept until pretraining is over."""
-        return sorted(self.path.glob("play-*.safetensors"))
+    def pieces(self, kind: Literal["play", "replay"]) -> list[Path]:
+        """The files of random play, which are kept until pretraining is over, or of the replay."""
+        return sorted(self.path.glob(f"{kind}-*.safetensors"))
+
+    def next_piece(self, kind: Literal["play", "replay"]) -> str:
+        numbers = (int(file.stem.removeprefix(f"{kind}-")) for file in self.pieces(kind))
+        return f"{kind}-{max(numbers, default=-1) + 1:06}"
 
     def _file(self, name: str) -> Path:
         return self.path / f"{name}.safetensors"
