@@ -94,6 +94,7 @@ class Simulator(ABC):
     time_limit: int | None  # Steps in the longest episode, where the environment declares it.
     reward_threshold: float | None = None  # The return at which it counts as solved.
     seconds_per_frame = 0.0  # With all lanes at work. Zero where it is too little to measure.
+    waits = False  # A step mostly waits, so more worker processes than cores help.
 
     @abstractmethod
     def reset(self, seed: int) -> Frame:

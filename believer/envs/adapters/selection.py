@@ -31,7 +31,7 @@ LaneRule = Callable[[float, Field | None], int]
 
 # A worker must take at least this much of a step off the others to repay waking it.
 _WORTH_A_WORKER_SECONDS = 750e-6
-_MOST_WAITING_WORKERS = 16
+MOST_WAITING_WORKERS = 16
 
 
 def open_simulator(
@@ -90,6 +90,7 @@ def open_simulator(
         raise BelieverError("worker processes need fork, which this platform lacks; use 0 workers")
     simulator = WorkerLanes(make_lanes, layout, lanes, count) if count else make_lanes(lanes)
     simulator.seconds_per_frame = layout.step_seconds / max(count, 1)
+    simulator.waits = _waits(layout)
     return simulator
 
 
@@ -151,10 +152,12 @@ def _make_each(make: Callable[[], Any], count: int) -> list[Any]:
     return envs
 
 
+def _waits(layout: Layout) -> bool:
+    """On a device or another program, for most of a step."""
+    return layout.step_cpu_seconds < layout.step_seconds / 2
+
+
 def _worthwhile_workers(layout: Layout, lanes: int) -> int:
-    useful = usable_cores()
-    if layout.step_cpu_seconds < layout.step_seconds / 2:
-        # It mostly waits, on a device or another program, so more processes than cores help.
-        useful = max(useful, _MOST_WAITING_WORKERS)
+    useful = max(usable_cores(), MOST_WAITING_WORKERS * _waits(layout))
     count = min(useful, lanes, int(lanes * layout.step_seconds / _WORTH_A_WORKER_SECONDS))
     return count if CAN_FORK and count > 1 else 0
