@@ -154,6 +154,7 @@ class Config(Section):
     threads: Annotated[int, Field(ge=1, le=256)] | None = None
     workers: Annotated[int, Field(ge=0, le=256)] | None = None
     ray: str | None = None  # The address of a cluster to play on.
+    collectors: Annotated[int, Field(ge=1, le=1024)] | None = None  # On it; else one for each CPU.
     overlap: bool | None = None  # Play the next rollout in another process during each update.
     optimiser: Literal["adam", "muon"] = "muon"
     leak: Share = 0.1  # The slope of a ReLU below zero, so that a unit cannot die.

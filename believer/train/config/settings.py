@@ -17,7 +17,7 @@ from believer.spec import first_problem
 from believer.train.config.schema import Config
 
 BUDGET = ("frames", "minutes")
-HARDWARE = ("device", "threads", "workers", "overlap", "ray")
+HARDWARE = ("device", "threads", "workers", "overlap", "ray", "collectors")
 MAY_CHANGE = (*BUDGET, "target", *HARDWARE)  # On resuming.
 # What --init does not take over: the rest all shaped the weights, or what they are trained for.
 OF_ONE_RUN = {"task", "env_args", "state", "seed", "data", "init", "lanes", *MAY_CHANGE}
