@@ -178,6 +178,11 @@ class Surprise(nn.Module):
     def score(self, means: Tensor) -> Tensor:
         return ((self.channels(means) - self.usual) * self.gains).amax(1)
 
+    def level(self, score: Tensor) -> Tensor:
+        """The share of ordinary steps that score less."""
+        passed = ((score[:, None] - self.knots[:-1]) / self.knots.diff()).clamp(0, 1)
+        return (passed * self.rises).sum(1).clamp(max=1)
+
     def forward(
         self,
         observation: list[Tensor],
@@ -198,13 +203,12 @@ class Surprise(nn.Module):
         # Begun in the middle of an episode, it judges nothing until its trace is whole.
         whole = first[:, None] | (trace.age >= (acting[:, -1:] + 1).clamp(max=2))
         means = means + self.rates * (evidence.masked_fill(~whole, 0) - means)
-        passed = ((self.score(means)[:, None] - self.knots[:-1]) / self.knots.diff()).clamp(0, 1)
-        return (passed * self.rises).sum(1).clamp(max=1), join([*after, means], means)
+        return self.level(self.score(means)), join([*after, means], means)
 
 
 def stillness(change: Tensor) -> Tensor:
-    """1 for a reading that repeats, and 0 for one that moves."""
-    return (1 - change.abs() / STILL).relu()
+    """1 for a reading that repeats, however a runtime rounds it, and 0 for one that moves."""
+    return (2 - 2 * change.abs() / STILL).clamp(0, 1)
 
 
 def join(pieces: list[Tensor], like: Tensor) -> Tensor:

@@ -27,10 +27,9 @@ Runner = Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]
 OPSET = 18
 BATCH_SIZES = (1, 3, 32)
 TOLERANCE = 1e-3
-# The share of rows in which rounding may break a near tie either way. The surprise is a rank, and
-# in a task without noise most steps tie.
-TIES = {"action": 0.001, "surprise": 0.25}
-SURPRISE_TOLERANCE = 0.05  # It magnifies the errors of a sharp forecast, and their rounding too.
+TIES = {"action": 0.001}  # The share of rows in which rounding may break a near tie either way.
+SCORE = "the surprise's score"
+SCORE_TOLERANCE = 0.05  # It magnifies the errors of a sharp forecast, and their rounding too.
 SURPRISE_MEMORY, NEXT_SURPRISE_MEMORY = "surprise_memory", "next_surprise_memory"
 BELIEF = ("belief_samples", "belief_weights", "belief_variance")
 
@@ -172,6 +171,15 @@ class Wiring(nn.Module):
                         [expected[NEXT_SURPRISE_MEMORY], expected[NEXT_ACTING_MEMORY]], 1
                     )
                     actual[NEXT_ACTING_MEMORY] = theirs[:, self.surprise_size :]
+                    # Where ordinary steps all score alike, rounding moves a score's level far.
+                    # So the scores are compared, and then the level of the graph's own.
+                    means = slice(self.surprise_size - len(self.surprise.rates), self.surprise_size)
+                    score = self.surprise.score(torch.from_numpy(theirs[:, means]))
+                    actual[SCORE], expected[SCORE] = (
+                        score.numpy(),
+                        self.surprise.score(ours[:, means]),
+                    )
+                    expected["surprise"] = self.surprise.level(score)
                 else:
                     ours = expected["next_memory"]
                 for name in actual.keys() & expected.keys():
@@ -225,8 +233,8 @@ def _rows_that_differ(actual: np.ndarray, expected: np.ndarray, name: str, inexa
     if actual.shape != expected.shape:
         return len(expected)
     tolerance = TOLERANCE * np.abs(expected).max() if inexact else 0.0
-    if name == "surprise":
-        tolerance = SURPRISE_TOLERANCE
+    if name == SCORE:
+        tolerance = SCORE_TOLERANCE * (1 + np.abs(expected))
     elif expected.dtype.kind == "f":
         tolerance = max(TOLERANCE, 2 * np.finfo(expected.dtype).eps) * (1 + np.abs(expected).max())
     close = np.abs(actual.astype(np.float64) - expected) <= tolerance
