@@ -153,7 +153,7 @@ class Trainer:
             updates
             and (progress := budget.phase_progress(counters.updates - plateau.extra, updates)) < 1
         ):
-            plateau.holds(progress)
+            plateau.count(progress)
             budget.count_update()
             replay = self.sources.for_update(counters.updates, LOGGED_SHARE)
             self._report(progress, objective.pretrain(replay, progress))

@@ -16,7 +16,7 @@ from believer.train.data.experience import Experience
 from believer.train.data.replay import Sources
 from believer.train.data.survey import Survey
 from believer.train.networks.bundle import Networks
-from believer.train.objectives import Shared, make_objectives
+from believer.train.objectives import Shared
 from believer.train.objectives.statistics import quieten_noise
 from believer.train.run.budget import Counters
 from believer.train.run.folder import Run
@@ -39,7 +39,7 @@ class Fitting:
 
     def networks(self, longest_episode: int) -> Networks:
         """Choose all that the run has left open, and make its networks."""
-        survey = Survey.of(self.simulator, self.run.config, self.sample)
+        self.survey = survey = Survey.of(self.simulator, self.run.config, self.sample)
         self._tell_readings(survey)
         hides = bool(survey.hidden.shape[1])
         sizes, tried = choose_sizes(survey.hidden, survey.observation.size), None
@@ -78,8 +78,10 @@ class Fitting:
             return None
         without, with_it = (self._new(sizes | long | c) for c in ({"belief.attention": 0}, {}))
         gain = trials.attention_gain(without, with_it, self.schedule)
-        reason = f"Attention explains {max(gain, 0):.0%} more than a GRU alone"
-        if gain <= trials.ATTENTION_GAIN:
+        reason = "A GRU alone explains nearly all"
+        if gain is not None:
+            reason = f"Attention explains {max(gain, 0):.0%} more than a GRU alone"
+        if gain is None or gain <= trials.ATTENTION_GAIN:
             self._adopt(Choice(reason, {"belief.attention": 0}))
             return None
         self._adopt(Choice(reason, long | {"belief.memory": SMALL_MEMORY}))
@@ -91,10 +93,7 @@ class Fitting:
     def _new(self, changes: dict[str, Any]) -> Shared:
         allowed = {key: value for key, value in changes.items() if key in self.run.automatic}
         config = settings.changed(self.run.config, allowed)
-        networks = Networks.fitted_to(self.simulator, config, self.sample)
-        shared = Shared(networks, self.generator, self.sources, Counters(), Repairs())
-        for objective in make_objectives(shared):
-            objective.prepare(self.sample)
+        networks = Networks.fitted_to(self.simulator, config, self.sample, self.survey)
         if config.inputs.quieten_noise:  # Only now is it known what the state merely repeats.
             quieten_noise(networks, self.sources.played, self.generator)
-        return shared
+        return Shared(networks, self.generator, self.sources, Counters(), Repairs())

@@ -20,7 +20,7 @@ Schedule = Callable[[int], Iterator[float]]
 
 REACHES, LONGEST_WINDOW, WINDOW_FRAMES = (32, 384), 256, 2048
 ATTENTION_UPDATES, PROBE_UPDATES = 100, 200
-ATTENTION_GAIN, HISTORY_GAIN = 0.05, 0.1  # Of a variance.
+ATTENTION_GAIN, HISTORY_GAIN, LITTLE_LEFT = 0.05, 0.1, 0.2  # Of a variance.
 SIGNIFICANT = 4  # Standard errors.
 MOST_PREDICTED = 256  # Of the observation's features.
 
@@ -48,10 +48,15 @@ def _belief_errors(shared: Shared, schedule: Schedule) -> Tensor:
     return objective.errors(sources.held_out)[1:]
 
 
-def attention_gain(without: Shared, with_it: Shared, schedule: Schedule) -> float:
-    """The larger share, of the state's variance or the reward's, that attention adds."""
-    alone, together = (_belief_errors(each, schedule) for each in (without, with_it))
-    return (alone.clamp(max=1) - together).max().item()
+def attention_gain(without: Shared, with_it: Shared, schedule: Schedule) -> float | None:
+    """The larger share, of the state's variance or the reward's, that attention adds.
+
+    None where a GRU alone leaves too little to repay what attention costs.
+    """
+    alone = _belief_errors(without, schedule).clamp(max=1)
+    if alone.max() < LITTLE_LEFT:
+        return None
+    return (alone - _belief_errors(with_it, schedule)).max().item()
 
 
 class _Probe(nn.Module):

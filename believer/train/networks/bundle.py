@@ -75,9 +75,11 @@ class Networks(nn.Module):
         return Percept(encoded, packed, agent.clock(steps), beside, privileged, own), next_memory
 
     @classmethod
-    def fitted_to(cls, simulator: Simulator, config: Config, sample: Experience) -> Self:
-        """New networks, whose inputs suit `sample` [N]."""
-        survey = Survey.of(simulator, config, sample)
+    def fitted_to(
+        cls, simulator: Simulator, config: Config, sample: Experience, survey: Survey | None = None
+    ) -> Self:
+        """New networks, whose inputs suit `sample` [N]. Its `survey` is made if none is given."""
+        survey = survey or Survey.of(simulator, config, sample)
         seen, hidden, read = survey.observation, survey.state, survey.worth_reading
         scalars = int((read < hidden.counts.scalars).sum())
         blueprint = Blueprint(
@@ -103,4 +105,8 @@ class Networks(nn.Module):
                 survey.lines.to(estimator.lines),
             )
             estimator.start_from_prior()
+        if networks.agent.code_size:
+            networks.representation.start_from(sample.reward, survey.copies)
+        if foresight := networks.agent.foresight:
+            foresight.follow(sample.reward, 1)
         return networks

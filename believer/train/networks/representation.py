@@ -44,6 +44,17 @@ class Representation(nn.Module):
         self.reward_mean = nn.Buffer(torch.zeros(()))
         self.reward_variance = nn.Buffer(torch.ones(()))
 
+    def start_from(self, rewards: Tensor, copies: Tensor) -> None:
+        """`copies` are the state's features that the observation shows."""
+        self.follow_rewards(rewards, 1.0)
+        if self.config.hide_observed and self.config.sees_observation:
+            self.hidden[: len(copies)] = ~copies
+
+    def follow_rewards(self, rewards: Tensor, rate: float) -> None:
+        if self.config.standardise_rewards:
+            self.reward_mean.lerp_(rewards.mean(), rate)
+            self.reward_variance.lerp_(rewards.var(correction=0), rate)
+
     def read_hidden(self, state: list[Tensor]) -> Tensor:
         return self.read_state(state) * self.hidden
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from believer.train.data.experience import Experience
 from believer.train.data.replay import Replay, Sources, numbers_in_turn
 from believer.train.data.rollout import Rollout
 from believer.train.networks.bundle import Networks
@@ -53,9 +52,6 @@ class Objective(ABC):
     def __init__(self, shared: Shared) -> None:
         self.shared, self.networks, self.generator = shared, shared.networks, shared.generator
         self.agent, self.config = self.networks.agent, self.networks.config
-
-    def prepare(self, sample: Experience) -> None:  # noqa: B027
-        """Read what can be read directly from frames [N] of random play."""
 
     def oracle_share(self, progress: float) -> float:
         """Of the lanes of the next rollout."""

@@ -50,10 +50,6 @@ class BeliefObjective(Pretrained):
         self._centre: Tensor | None = None
         self._errors: deque[Tensor] = deque(maxlen=32)
 
-    def prepare(self, sample: Experience) -> None:
-        if self.agent.foresight:
-            self.agent.foresight.follow(sample.reward, 1)
-
     def begin(self) -> float:
         shared = self.shared
         if not (shared.counters.updates or shared.repairs.belief):

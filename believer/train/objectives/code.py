@@ -32,12 +32,6 @@ class StateCode(Pretrained):
         self.optimiser = Optimiser(self.network.parameters(), self.config)
         self.extra_updates = self.settings.extra_updates
 
-    def prepare(self, sample: Experience) -> None:
-        self._follow_rewards(sample, 1.0)
-        if self.settings.hide_observed and self.settings.sees_observation:
-            copies, _ = self._find_observed(sample)
-            self.network.hidden[: len(copies)] = ~copies
-
     def begin(self) -> float:
         settings = self.settings
         if not settings.learn:
@@ -54,7 +48,7 @@ class StateCode(Pretrained):
         if not (settings.learn and settings.refit):
             return {}
         played, terms = rollout.experience.real_frames(), {}
-        self._follow_rewards(played, self.shared.adaptation(progress))
+        self.network.follow_rewards(played.reward, self.shared.adaptation(progress))
         if self.shared.counters.updates % UNCOVER_EVERY == 0:
             self._uncover(played)
         updates = settings.refit * rollout.experience.first.numel() / settings.batch
@@ -103,21 +97,12 @@ class StateCode(Pretrained):
             old.copy_(new)
         return "The state code has collapsed; learning it again with a looser bottleneck."
 
-    def _follow_rewards(self, sample: Experience, rate: float) -> None:
-        if self.settings.standardise_rewards:
-            self.network.reward_mean.lerp_(sample.reward.mean(), rate)
-            self.network.reward_variance.lerp_(sample.reward.var(correction=0), rate)
-
     def _uncover(self, sample: Experience) -> None:
         """Give back to the code any feature that has stopped being a copy of an observed one."""
-        if not self.network.hidden.all():
-            copies, varied = self._find_observed(sample)
-            self.network.hidden[: len(copies)][varied & ~copies] = 1
-            if estimator := self.agent.estimator:
-                estimator.hidden[varied & ~copies] = 1
-
-    def _find_observed(self, sample: Experience) -> tuple[Tensor, Tensor]:
-        shown = self.agent.features(sample.observation)
-        # The user's encoder may pass on less than the observation holds.
-        shown = shown[:, :0] if self.config.encoder else shown
-        return screening.find_copies(self.network.features(sample.state), shown)[:2]
+        if self.network.hidden.all():
+            return
+        features = self.network.features(sample.state), self.agent.features(sample.observation)
+        copies, varied, _ = screening.find_copies(*features)
+        self.network.hidden[: len(copies)][varied & ~copies] = 1
+        if estimator := self.agent.estimator:
+            estimator.hidden[varied & ~copies] = 1

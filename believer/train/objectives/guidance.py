@@ -31,7 +31,8 @@ class Guidance(Objective):
         assert not isinstance(reader, Summary)
         if progress >= max(policy.guide_until, EXPLORE_UNTIL):
             return {}
-        need = (self.ignorance(rollout) / IGNORANT).clamp(max=1)
+        frames, explores = played.flatten(), policy.novelty or policy.exploration
+        need = (self.ignorance(rollout, frames) / IGNORANT).clamp(max=1) if explores else 0
         if strength := self.strength(progress):
             codes = sample_codes(self.shared, self.shared.sources.played)
             belief = rollout.percept.belief
@@ -39,30 +40,32 @@ class Guidance(Objective):
             learned = information_gain(variance, played.ended) / (
                 codes.var(0).sum() + LEAST_VARIANCE
             )
-            rare = rarity(self.agent.features(played.flatten().observation)).reshape(learned.shape)
-            bonus = policy.information * learned + policy.novelty * need * rare
+            bonus = policy.information * learned
+            if policy.novelty:
+                rare = rarity(self.agent.features(frames.observation)).reshape(learned.shape)
+                bonus += policy.novelty * need * rare
             rollout.bonus = strength * return_spread(played, self.config.discount) * bonus
         if not policy.exploration:
             return {}
         wanted = VARIETY * min((EXPLORE_UNTIL - progress) / (EXPLORE_UNTIL - HOLD_UNTIL), 1)
-        lack = ((wanted - self.variety(rollout)) / BAND).clamp(0, 1)
+        lack = ((wanted - self.variety(rollout, frames.mask)) / BAND).clamp(0, 1)
         rollout.exploration = policy.exploration * lack * need
         return {"exploration": rollout.exploration}
 
-    def variety(self, rollout: Rollout) -> Tensor:
+    def variety(self, rollout: Rollout, mask: Tensor | None) -> Tensor:
         """The entropy of the actions played, as a share of random play's."""
-        actions, mask = self.agent.actions, rollout.experience.flatten().mask
+        actions = self.agent.actions
         even = rollout.log_probability.new_zeros(len(rollout.sample), actions.parameter_size)
         most = actions.measure(even, mask, rollout.sample)[1].mean()
         return -rollout.log_probability.mean() / (most + 1e-9)
 
-    def ignorance(self, rollout: Rollout) -> Tensor:
+    def ignorance(self, rollout: Rollout, played: Experience) -> Tensor:
         """The share of the hidden state's variance that the estimate missed, from 0 to 1.
 
         While it is high, there may be information that the policy has not yet learned to seek.
         Where the belief knows everything anyway, entropy would only slow learning down.
         """
-        estimator, played = self.agent.estimator, rollout.experience.flatten()
+        estimator = self.agent.estimator
         rows = played.instructive.nonzero()[:, 0]
         if not estimator or not estimator.counts.size or len(rows) < 2:
             return played.reward.new_zeros(())

@@ -14,23 +14,24 @@ class Plateau:
     """Holds a phase at its midpoint until no error on held-out play falls any further."""
 
     def __init__(self, objective: Pretrained, held_out: Replay | None) -> None:
-        self.objective, self.held_out = objective, held_out
+        self.objective = objective
+        self.held_out = held_out if objective.extra_updates else None  # None once it is over.
         self.extra = 0  # Updates that have not counted towards the phase's progress.
         self._least: torch.Tensor | None = None
-        self._over = held_out is None
 
-    def holds(self, progress: float) -> bool:
-        """Whether the next update is an extra one."""
-        if self._over or self.held_out is None or not self.objective.extra_updates:
-            return False
-        if self._least is None and progress >= HOLD_AT / 2:
+    def count(self, progress: float) -> None:
+        """Count the next update as an extra one, if the phase is to wait."""
+        if self.held_out is None or progress < HOLD_AT / 2:
+            return
+        if self._least is None:
             self._least = self.objective.errors(self.held_out)
-        if self._least is None or progress < HOLD_AT:
-            return False
+        if progress < HOLD_AT:
+            return
         if self.extra % ROUND == 0:
             errors = self.objective.errors(self.held_out)
-            improves = bool((errors < self._least - LEAST_GAIN).any())
+            improves = (errors < self._least - LEAST_GAIN).any()
             self._least = self._least.minimum(errors)
-            self._over = not improves or self.extra >= self.objective.extra_updates
-        self.extra += not self._over
-        return not self._over
+            if not improves or self.extra >= self.objective.extra_updates:
+                self.held_out = None
+                return
+        self.extra += 1

@@ -21,6 +21,6 @@ def test_a_phase_waits_at_its_midpoint(errors, allowed, extra):
     objective = SimpleNamespace(extra_updates=allowed, errors=lambda _: next(measured))
     plateau, updates = Plateau(objective, held_out=object()), 0
     while (progress := (updates - plateau.extra) / 20) < 1:
-        plateau.holds(progress)
+        plateau.count(progress)
         updates += 1
     assert updates == 20 + extra
