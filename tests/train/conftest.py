@@ -1,7 +1,24 @@
 import pytest
 
 from believer.train import export
+from believer.train.exporting import tracing
 from tests.train.toys import SURPRISED, Cart, Recall, quickly
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _the_tracer_takes_all_of_our_networks():
+    """Export would turn to torch's compiler without a word, and take ten times as long."""
+    by_tracer = tracing._by_tracer
+
+    def or_fail(*given):
+        try:
+            return by_tracer(*given)
+        except Exception as error:
+            pytest.fail(f"the tracer refused one of our networks: {error!r}")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tracing, "_by_tracer", or_fail)
+        yield
 
 
 @pytest.fixture(scope="session")

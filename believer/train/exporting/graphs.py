@@ -1,14 +1,10 @@
 """The agent and its three parts as ONNX graphs, and the check that they agree with torch."""
 
-import contextlib
-import io
-import logging
-import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
-import onnx
 import torch
 from torch import Tensor, nn
 
@@ -20,11 +16,12 @@ from believer.train.agent.readout import StateReadout
 from believer.train.calibration.fitting import Calibration
 from believer.train.data.experience import Experience
 
+if TYPE_CHECKING:
+    import onnx
+
 Named = dict[str, Tensor]
-Part = Callable[[Named], Named]
 Runner = Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]
 
-OPSET = 18
 BATCH_SIZES = (1, 3, 32)
 TOLERANCE = 1e-3
 TIES = {"action": 0.001}  # The share of rows in which rounding may break a near tie either way.
@@ -39,7 +36,10 @@ class ExportError(BelieverError):
 
 
 class Wiring(nn.Module):
-    """The agent's steps as functions of named tensors, with the names of believer.spec."""
+    """The agent's steps as functions of named tensors, with the names of believer.spec.
+
+    The tensors have the types that training saw, and a graph's ends have the spaces' own.
+    """
 
     def __init__(self, agent: AgentNetwork, calibration: Calibration | None = None) -> None:
         super().__init__()
@@ -50,6 +50,8 @@ class Wiring(nn.Module):
         self.surprise_size = self.surprise.memory_size if self.surprise else 0
         self.memory_size = self.surprise_size + agent.memory_size
         self.observation = [field.name for field in self.interface.observation]
+        self.dtypes = {field.name: field.dtype for field in self.interface.observation}
+        self.dtypes |= dict.fromkeys(("previous_action", "action"), self.interface.action.dtype)
         mask = ["mask"] * self.interface.masked
         self.beside = ["belief_beside"] * bool(agent.beside_size)
         stepping = [*self.observation, "previous_action", "first"]
@@ -62,7 +64,7 @@ class Wiring(nn.Module):
         }
 
     def _observed(self, named: Named) -> list[Tensor]:
-        return [_widen(named[name]) for name in self.observation]
+        return [named[name] for name in self.observation]
 
     def _history(self, named: Named) -> tuple[Tensor, Tensor, Tensor]:
         memory = named[ACTING_MEMORY if self.surprise else "memory"]
@@ -72,15 +74,15 @@ class Wiring(nn.Module):
         sizes = [self.surprise_size, self.agent.memory_size]
         return dict(zip((SURPRISE_MEMORY, ACTING_MEMORY), memory.split(sizes, 1), strict=True))
 
-    def _typed(self, action: Tensor) -> Tensor:
-        return action.to(getattr(torch, self.interface.action.dtype))
+    def _arrays(self, named: Named) -> dict[str, np.ndarray]:
+        return {name: np.asarray(x.numpy(), self.dtypes.get(name)) for name, x in named.items()}
 
     def whole(self, named: Named) -> Named:
-        """With a surprise, the memory comes and goes as two tensors; see `join_memories`."""
+        """With a surprise, the memory comes and goes as two tensors; see `ends.join_memories`."""
         agent, observation = self.agent, self._observed(named)
         previous, first, memory = self._history(named)
         outputs = agent(observation, previous, first, memory, named["noise"], named.get("mask"))
-        outputs["action"], context = self._typed(outputs["action"]), outputs.pop("context")
+        context = outputs.pop("context")
         if self.readout:
             outputs |= self.readout(observation, context[:, : agent.history.context_size])
         if self.surprise:
@@ -107,20 +109,16 @@ class Wiring(nn.Module):
         clock, noise = self.agent.clock(named["next_memory"]), named["noise"]
         beside, mask = named.get("belief_beside", clock[:, :0]), named.get("mask")
         action = self.agent.act(self._observed(named), belief, beside, clock, noise, mask)
-        return {"action": self._typed(action)}
+        return {"action": action}
 
     def replay(self, episodes: Experience, batch: int) -> Iterator[Named]:
         """Each step's inputs but the memory, for `batch` lanes of `episodes` [T, B]."""
         generator = torch.Generator().manual_seed(batch)
         lanes = torch.arange(batch) % episodes.first.shape[1]
-        fields = [*self.interface.observation, self.interface.action]
         names = [*self.observation, "previous_action"]
         arrays = [*episodes.observation, episodes.previous_action]
         for step, first in enumerate(episodes.first):
-            named = {
-                name: array[step, lanes].to(getattr(torch, field.dtype))
-                for name, field, array in zip(names, fields, arrays, strict=True)
-            }
+            named = {name: array[step, lanes] for name, array in zip(names, arrays, strict=True)}
             named["first"] = first[lanes]
             named["noise"] = torch.randn(batch, self.agent.noise_size, generator=generator)
             if episodes.mask is not None:
@@ -128,31 +126,19 @@ class Wiring(nn.Module):
             yield named
 
     @torch.no_grad()
-    def trace(self, part: str, episodes: Experience) -> onnx.ModelProto:
+    def trace(self, part: str, episodes: Experience) -> "onnx.ModelProto":
         """The graph of `whole`, `remember`, `believe` or `act`."""
+        from believer.train.exporting.ends import retype  # Training need not wait for onnx.
+        from believer.train.exporting.tracing import graph_of
+
         example = next(self.replay(episodes, 3))  # A batch of 1 would be frozen into the graph.
         example["memory"] = torch.zeros(3, self.memory_size)
         example |= self._apart(example["memory"]) | self.remember(example)
         example |= self.believe(example)
-        names, step = self.inputs[part], getattr(self, part)
-        batch = torch.export.Dim("batch")
-        try:
-            with _quietly():
-                program = torch.onnx.export(
-                    _Positional(self, step, names).eval(),
-                    ([example[name].clone() for name in names],),
-                    input_names=names,
-                    output_names=list(step(example)),
-                    dynamic_shapes=([{0: batch} for _ in names],),
-                    opset_version=OPSET,
-                    dynamo=True,
-                    verbose=False,
-                )
-        except torch.onnx.OnnxExporterError as error:
-            cause = str(error.__cause__ or error).strip().splitlines()[0]
-            raise ExportError(f"the agent cannot be exported to ONNX: {cause}") from error
-        assert program is not None
-        return _without_provenance(program.model_proto)
+        inputs = {name: example[name] for name in self.inputs[part]}
+        graph = graph_of(getattr(self, part), inputs, is_ours=not self.agent.config.encoder)
+        retype(graph, self.dtypes)
+        return graph
 
     @torch.no_grad()
     def check(self, run: Runner, episodes: Experience) -> None:
@@ -163,8 +149,7 @@ class Wiring(nn.Module):
             differing: Counter[str] = Counter()
             for step, named in enumerate(self.replay(episodes, batch)):
                 expected = self.whole(named | {"memory": ours} | self._apart(ours))
-                feeds = {name: tensor.numpy() for name, tensor in named.items()}
-                actual = run(feeds | {"memory": theirs})
+                actual = run(self._arrays(named) | {"memory": theirs})
                 theirs = actual["next_memory"]
                 if self.surprise:
                     ours = torch.cat(
@@ -182,51 +167,17 @@ class Wiring(nn.Module):
                     expected["surprise"] = self.surprise.level(score)
                 else:
                     ours = expected["next_memory"]
-                for name in actual.keys() & expected.keys():
+                wanted = self._arrays(expected)
+                for name in actual.keys() & wanted.keys():
                     # A box of large integers is rounded from floats, and differs as they do.
                     inexact = name == "action" and self.interface.action.kind == "box"
-                    wrong = _rows_that_differ(actual[name], expected[name].numpy(), name, inexact)
-                    differing[name] += wrong
+                    differing[name] += _rows_that_differ(actual[name], wanted[name], name, inexact)
                     share = TIES.get(name, 0)
                     if differing[name] > share * (step + 1) * batch + (share > 0 and batch > 1):
                         raise ExportError(
                             f"the ONNX graph disagrees with torch on {name} at step {step} of a "
                             f"batch of {batch}, so no model was written"
                         )
-
-
-def join_memories(model: onnx.ModelProto) -> None:
-    """Give a graph of `whole` one memory, so that its callers need not know of the surprise's."""
-    graph, make = model.graph, onnx.helper
-    for ends, at, name, pair in (
-        (graph.input, None, "memory", (SURPRISE_MEMORY, ACTING_MEMORY)),
-        (graph.output, 1, "next_memory", (NEXT_SURPRISE_MEMORY, NEXT_ACTING_MEMORY)),
-    ):
-        place = [value.name for value in ends].index(pair[0])
-        halves = [ends.pop(place), ends.pop(place)]
-        batch, _ = halves[0].type.tensor_type.shape.dim
-        sizes = [half.type.tensor_type.shape.dim[1].dim_value for half in halves]
-        shape = (batch.dim_param, sum(sizes))
-        ends.insert(at or place, make.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
-        graph.value_info.extend(halves)
-    graph.initializer.append(make.make_tensor("memory_sizes", onnx.TensorProto.INT64, [2], sizes))
-    halving = (["memory", "memory_sizes"], [SURPRISE_MEMORY, ACTING_MEMORY])
-    graph.node.insert(0, make.make_node("Split", *halving, axis=1))
-    graph.node.append(make.make_node("Concat", pair, ["next_memory"], axis=1))
-
-
-class _Positional(nn.Module):
-    def __init__(self, wiring: Wiring, step: Part, names: Sequence[str]) -> None:
-        super().__init__()
-        self.wiring, self.step, self.names = wiring, step, names
-
-    def forward(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
-        return tuple(self.step(dict(zip(self.names, tensors, strict=True))).values())
-
-
-def _widen(tensor: Tensor) -> Tensor:
-    """The type that training saw; see `to_tensor`."""
-    return tensor.long() if tensor.dtype in (torch.uint16, torch.uint32, torch.uint64) else tensor
 
 
 def _rows_that_differ(actual: np.ndarray, expected: np.ndarray, name: str, inexact: bool) -> int:
@@ -239,22 +190,3 @@ def _rows_that_differ(actual: np.ndarray, expected: np.ndarray, name: str, inexa
         tolerance = max(TOLERANCE, 2 * np.finfo(expected.dtype).eps) * (1 + np.abs(expected).max())
     close = np.abs(actual.astype(np.float64) - expected) <= tolerance
     return int((~close).reshape(len(close), -1).any(1).sum())
-
-
-def _without_provenance(graph: onnx.ModelProto) -> onnx.ModelProto:
-    """The exporter notes source paths on every node, and a model must not carry those away."""
-    body = graph.graph
-    for item in (body, *body.node, *body.input, *body.output, *body.initializer, *body.value_info):
-        item.ClearField("metadata_props")
-    return graph
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    previous = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(previous)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-import onnx
 import onnxruntime
 
 from believer.deploy.errors import ModelError
@@ -16,8 +15,7 @@ from believer.files import write_atomically
 from believer.spec import METADATA_KEY, Interface, ModelSpec
 from believer.train.calibration.fitting import Calibration
 from believer.train.data.experience import Experience
-from believer.train.exporting.folding import fold
-from believer.train.exporting.graphs import ExportError, Runner, Wiring, join_memories
+from believer.train.exporting.graphs import ExportError, Runner, Wiring
 from believer.train.run.folder import Run, Which
 from believer.train.run.process import threads
 from believer.train.run.scores import Scores, lead
@@ -53,10 +51,13 @@ def export(
 
 
 def compile_agent(wiring: Wiring, episodes: Experience, scores: Scores) -> bytes:
+    from believer.train.exporting.ends import join_memories  # Training need not wait for onnx.
+    from believer.train.exporting.folding import fold
+
     graph = fold(wiring.trace("whole", episodes))
     if wiring.surprise:
         join_memories(graph)
-    onnx.helper.set_model_props(graph, {METADATA_KEY: _spec(wiring, scores).model_dump_json()})
+    graph.metadata_props.add(key=METADATA_KEY, value=_spec(wiring, scores).model_dump_json())
     content = graph.SerializeToString()
     try:
         runtime = Runtime(content)

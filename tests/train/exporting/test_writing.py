@@ -77,7 +77,7 @@ def test_a_graph_that_disagrees_is_not_written(run, exported, tmp_path, monkeypa
         changed = onnx.numpy_helper.to_array(weights) * np.float32(1.05)
         weights.CopyFrom(onnx.numpy_helper.from_array(changed, weights.name))
     monkeypatch.setattr(Wiring, "trace", lambda *_: graph)
-    monkeypatch.setattr("believer.train.exporting.writing.join_memories", lambda _: None)
+    graph.ClearField("metadata_props")
     with pytest.raises(BelieverError, match="disagrees with torch"):
         export(run, tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
@@ -139,7 +139,7 @@ EVERYTHING = spaces.Dict(
 
 
 @settings(
-    max_examples=2,
+    max_examples=5,
     derandomize=True,
     deadline=None,
     phases=[Phase.explicit, Phase.generate],

@@ -171,8 +171,8 @@ def _pick(node: ir.Node, value: ir.Value, lane: np.ndarray) -> np.ndarray | None
             return lane.transpose(order)
         case "Gather" if axis:
             return lane.take(np.asarray(arguments[0]), axis)
-        case "Split" if axis and all(row(each) for each in node.outputs):
-            ends = np.cumsum([dims(each)[axis - 1] for each in node.outputs])
+        case "Split" if axis and all(x.shape and x.shape.is_static(axis) for x in node.outputs):
+            ends = np.cumsum([each.shape[axis] for each in node.outputs if each.shape])
             return np.split(lane, ends, axis)[node.outputs.index(value)]
         case "Slice" if arguments[2] is not None and (arguments[2] % lane.ndim).all():
             starts, stops, axes, steps = arguments[:4]

@@ -10,6 +10,7 @@ import torch
 from believer.train.exporting import folding
 from believer.train.exporting.folding import fold
 from believer.train.exporting.graphs import Wiring
+from believer.train.exporting.tracing import graph_of
 from tests.train.exporting.folding.graphs import Graph, RandomGraph
 from tests.train.exporting.folding.graphs import run as compute
 
@@ -141,7 +142,8 @@ class Attention(torch.nn.Module):
         self.project = torch.nn.Linear(5, 4 * heads * size)
         self.head = torch.nn.Linear(heads * size, 3 + 3 * 4)
 
-    def forward(self, reading, first, memory):
+    def forward(self, named):
+        reading, first, memory = named.values()
         projected = self.project((reading - self.offset) / self.spread)
         query, key, value, decay = (x.unflatten(1, self.shape) for x in projected.chunk(4, 1))
         matrix = memory.masked_fill(first[:, None], 0).unflatten(1, (*self.shape, -1))
@@ -150,10 +152,10 @@ class Attention(torch.nn.Module):
         weights, means = logits.softmax(1)[..., None], means.unflatten(1, (3, 4))
         mean = (weights * means).sum(1)
         std = (weights * (means - mean[:, None]).square()).sum(1).sqrt()
-        return matrix.flatten(1), mean * self.spread + self.offset, std * self.spread
+        mean, std = mean * self.spread + self.offset, std * self.spread
+        return {"next_memory": matrix.flatten(1), "mean": mean, "std": std}
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:.*The axis name")
 @pytest.mark.parametrize(
     ("heads", "size", "offset", "spread"), [(2, 4, 1e6, 3.0), (4, 16, 0.0, 1e-8)]
 )
@@ -161,10 +163,10 @@ def test_a_matrix_memory_and_an_estimate_in_its_own_units(heads, size, offset, s
     torch.manual_seed(0)
     first, memory = torch.arange(6) % 2 == 0, torch.randn(6, heads * size**2)
     memory[first] = torch.nan  # It is ignored where an episode begins, whatever it holds.
-    inputs = (offset + spread * torch.randn(6, 5), first, memory)
-    module, shapes = Attention(heads, size, offset, spread).eval(), [{0: "batch"}] * 3
-    model = torch.onnx.export(module, inputs, dynamic_shapes=shapes, opset_version=18).model_proto
-    feeds = {port.name: x.numpy() for port, x in zip(model.graph.input, inputs, strict=True)}
+    inputs = {"reading": offset + spread * torch.randn(6, 5), "first": first, "memory": memory}
+    example = {name: tensor[:3] for name, tensor in inputs.items()}
+    model = graph_of(Attention(heads, size, offset, spread).forward, example, is_ours=True)
+    feeds = {name: tensor.numpy() for name, tensor in inputs.items()}
     for actual, expected in zip(compute(fold(model), feeds), compute(model, feeds), strict=True):
         np.testing.assert_allclose(
             actual, expected, rtol=2e-7, atol=1e-5 * expected.std(), equal_nan=False
