@@ -5,6 +5,7 @@ import warnings
 import pytest
 import torch
 
+from believer.deploy import load
 from believer.envs import open_simulator
 from believer.evaluate import evaluate
 from believer.train import export, train
@@ -17,7 +18,8 @@ from believer.train.objectives import Shared, make_objectives
 from believer.train.play.collectors import Order, open_collector
 from believer.train.run.budget import Counters
 from believer.train.run.repairs import Repairs
-from tests.train.toys import MAZE, Recall, quickly
+from believer.train.run.stopping import Stop
+from tests.train.toys import MAZE, SURPRISED, Cart, Recall, quickly
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -29,6 +31,29 @@ def test_every_method_learns_the_maze_as_it_does_on_a_cpu(method, tmp_path):
     run = quickly("t-maze", tmp_path / "run", method=method, device="cuda", **options)
     score = evaluate(export(run, tmp_path / "m.onnx"), episodes=2000).mean_return
     assert score == pytest.approx(0 if method == "memoryless" else 1, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"belief": {"attention": 32}},
+        {"policy": {"own_memory": True}},
+        {"algorithm": "replay", "frames": 6000},
+        {"algorithm": "replay", "frames": 6000, "method": "recurrent"},
+    ],
+    ids=str,
+)
+def test_each_memory_and_algorithm_learns_to_recall(options, tmp_path):
+    run = quickly(Recall, tmp_path / "run", device="cuda", replay={"reuse": 32}, **options)
+    assert evaluate(export(run, tmp_path / "m.onnx"), Recall, episodes=200).mean_return > 0.9
+
+
+def test_a_run_that_chooses_its_settings_ends_with_a_surprise(tmp_path):
+    run = train(Cart, tmp_path / "run", device="cuda", frames=60_000, quiet=True, **SURPRISED)
+    assert run.examine()[1].word != "failed"
+    with load(export(run, tmp_path / "m.onnx")) as agent, agent.session(belief=True) as session:
+        session.act(Cart().reset(seed=0)[0])
+        assert 0 <= session.belief.surprise <= 1
 
 
 @pytest.mark.parametrize("devices", [("cpu", "cuda"), ("cuda", "cpu")], ids="-".join)
@@ -69,10 +94,10 @@ def waits_in_an_update(run, more):
 
     with (
         open_simulator(config.task, config.lanes) as simulator,
-        open_collector(simulator, networks, generator, 0, 0) as collector,
+        open_collector(simulator, Stop(), networks, generator, 0, 0) as collector,
     ):
         for number in range(7):
-            collector.order(networks.weights(), Order(number, config.policy.horizon, 60, 0.5))
+            collector.order(networks.weights(), Order(number, config.policy.horizon, 60, 0.5, 0))
             rollout = collector.take()
             if number < 6:
                 learn(rollout)

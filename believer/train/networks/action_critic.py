@@ -71,8 +71,8 @@ class ActionCritic(nn.Module):
     def standardise(self, returns: Tensor, counted: Tensor) -> Tensor:
         """Move the units towards `returns`, keeping every value (van Hasselt et al., 2016)."""
         rate, weights = torch.where(self.unit > 0, RESCALING, 1.0), counted / counted.sum().clamp(1)
-        centre = self.centre.lerp(weights @ returns, rate)
-        unit = self.unit.square().lerp(weights @ (returns - centre).square(), rate).sqrt()
+        centre = self.centre.lerp((weights * returns).sum(), rate)
+        unit = self.unit.square().lerp((weights * (returns - centre).square()).sum(), rate).sqrt()
         unit = unit.clamp_min(1e-4 * centre.abs() + 1e-12)
         for network in (*self.twins, *self.slow):
             weight, bias = list(network.parameters())[-2:]

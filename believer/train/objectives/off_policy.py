@@ -14,10 +14,10 @@ from believer.train.networks.action_critic import ActionCritic
 from believer.train.objectives import estimators
 from believer.train.objectives.base import Metrics, Objective, Shared
 from believer.train.objectives.optimiser import Optimiser
-from believer.train.objectives.recall import Recall
+from believer.train.objectives.recall import Recall, shuffled
 from believer.train.objectives.sequences import Sequences
 
-UPDATES = 8  # On each draw of sequences, whose targets are computed together.
+BATCHES, EPOCHS = 6, 2  # In each draw of sequences, whose targets are computed together.
 WARM_UP = 100  # Updates of a new critic, before the actor follows it.
 EXPLORE_UNTIL, LEAST_VARIETY = 0.8, 0.03
 TEMPERATURE_PACE, TEMPERATURES = 0.5, (1e-4, 1.0)
@@ -55,12 +55,14 @@ class OffPolicy(Objective):
         self.actions.limit_noise(late)
         variety = max(settings.variety * (1 - late / EXPLORE_UNTIL), LEAST_VARIETY)
         rate, metrics = settings.rate * self.shared.decay(progress), {}
-        draws = settings.reuse * rollout.experience.first.numel() / (UPDATES * settings.batch)
+        frames = settings.reuse * rollout.experience.first.numel()
+        draws = frames / (EPOCHS * BATCHES * settings.batch)
         for replay in self.shared.refits(draws, progress):
             if replay not in self._sequences:
                 self._sequences[replay] = Sequences(replay, self.agent, settings.window)
             if self._sequences[replay].marks():
-                lesson, played_variety = self._draw(self._sequences[replay])
+                with self.optimiser.precision:
+                    lesson, played_variety = self._draw(self._sequences[replay])
                 metrics = self._update(lesson, rate) | self._temper(played_variety, variety)
         return metrics
 
@@ -83,7 +85,7 @@ class OffPolicy(Objective):
     def _draw(self, sequences: Sequences) -> tuple[Lesson, Tensor]:
         """A lesson, and the policy's entropy on it as a share of random play's."""
         critic = self.critic
-        frames, memory = sequences.draw(UPDATES * self.settings.batch, self.generator)
+        frames, memory = sequences.draw(BATCHES * self.settings.batch, self.generator)
         played, shape = frames.flatten(), frames.first.shape
         noise = self._noise(shape.numel(), self.agent.noise_size)
         history = (played.previous_action, frames.first, memory)
@@ -127,8 +129,11 @@ class OffPolicy(Objective):
         critic, grid = self.critic, lesson.grid
         follows = float(critic.updates >= WARM_UP)
         weights = {"value": 1, "actor": follows, "saturation": follows}
-        order = torch.randperm(grid.shape[1], generator=self.generator, device=grid.device)
-        batches = order.tensor_split(min(UPDATES, len(order)))
+        batches = [
+            batch
+            for _ in range(EPOCHS)
+            for batch in shuffled(grid.shape[1], BATCHES, self.generator)
+        ]
         for columns in batches:
             drawn = grid[:, columns]
             with self.optimiser.precision:

@@ -9,7 +9,7 @@ from believer.train.networks.critic import Critic
 from believer.train.objectives import estimators
 from believer.train.objectives.base import Metrics, Objective, Shared
 from believer.train.objectives.optimiser import Optimiser
-from believer.train.objectives.recall import Recall
+from believer.train.objectives.recall import Recall, shuffled
 
 MAX_CORRECTION = 2.0  # Of a stale action's weight.
 EXPLORE_UNTIL = 0.8  # When the entropy bonus has faded.
@@ -70,7 +70,8 @@ class PPO(Objective):
             today = self._log_probabilities(grid, played, percepts, samples)
             old, advantage = today, advantage * estimators.correction(today, old, MAX_CORRECTION)
 
-        batches = [batch for _ in range(config.epochs) for batch in self._epoch(grid, len(rows))]
+        epoch = (grid.shape[1], max(1, round(len(rows) / config.minibatch)), self.generator)
+        batches = [batch for _ in range(config.epochs) for batch in shuffled(*epoch)]
         # An encoder with weights is costly, so its stored output serves for the earlier updates.
         stored_until = len(batches) * (1 - config.encoder_epochs / config.epochs)
         weights = {
@@ -111,11 +112,6 @@ class PPO(Objective):
         every = torch.arange(steps * lanes, device=rows.device).reshape(steps, lanes)
         starts = (min(start, steps - length) for start in range(0, steps, length))
         return torch.cat([every[start : start + length] for start in starts], 1)
-
-    def _epoch(self, grid: Tensor, frames: int) -> tuple[Tensor, ...]:
-        count = max(1, round(frames / self.settings.minibatch))
-        order = torch.randperm(grid.shape[1], generator=self.generator, device=grid.device)
-        return order.tensor_split(min(count, len(order)))
 
     @torch.no_grad()
     def _log_probabilities(

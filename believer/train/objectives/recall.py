@@ -39,5 +39,11 @@ class Recall:
         return percept
 
 
+def shuffled(columns: int, batches: int, generator: torch.Generator) -> tuple[Tensor, ...]:
+    """One epoch: the numbers below `columns`, dealt at random into at most so many `batches`."""
+    order = torch.randperm(columns, generator=generator, device=generator.device)
+    return order.tensor_split(min(batches, columns))
+
+
 def _has_weights(module: nn.Module) -> bool:
     return any(True for _ in module.parameters())

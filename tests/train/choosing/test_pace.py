@@ -1,10 +1,11 @@
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from believer.train import Run, train
-from believer.train.choosing.pace import rollout_frames
+from believer.train.choosing.pace import choose_algorithm, rollout_frames
 from believer.train.choosing.sizes import choose_sizes
 from believer.train.config import settings
 from tests.train.toys import Recall
@@ -38,6 +39,25 @@ def test_a_slow_simulator_gets_few_lanes_and_much_work_on_each_frame(tmp_path, c
     assert "lanes=4" in capsys.readouterr().err
     assert "lanes" in Run.open(tmp_path).chosen
     assert "policy.rate" not in Run.open(tmp_path).chosen
+
+
+@pytest.mark.parametrize(
+    ("seconds", "given", "algorithm"),
+    [
+        (0.02, {}, "replay"),
+        (0.0001, {}, "ppo"),
+        (0.02, {"minutes": 6000}, "ppo"),
+        (0.02, {"frames": 1000}, "ppo"),
+        (0.02, {"algorithm": "ppo"}, "ppo"),
+        (0.02, {"policy.epochs": 3}, "ppo"),
+    ],
+)
+def test_replay_is_chosen_where_the_minutes_allow_few_frames(seconds, given, algorithm, tmp_path):
+    config = settings.resolve("mine", given)
+    run = Run(tmp_path, config, settings.left_open(config, given))
+    said = run.adopt(choose_algorithm(config, SimpleNamespace(seconds_per_frame=seconds)))
+    assert run.config.algorithm == algorithm
+    assert ("only 50 frames a second" in said) == (algorithm == "replay")
 
 
 def test_the_speed_of_the_simulator_cannot_change_a_run_in_frames(tmp_path):

@@ -29,3 +29,11 @@ def test_the_surrogate_clips_only_what_would_gain():
 def test_a_stale_action_is_weighted_by_how_much_likelier_it_has_become():
     today, played = tensor([0.1, 0.3, 0.9]).log(), tensor([0.2, 0.2, 0.2]).log()
     assert estimators.correction(today, played, most=2).tolist() == pytest.approx([0.5, 1.5, 2])
+
+
+def test_a_traced_return_follows_play_as_far_as_its_trace():
+    reward, next_value, next_played, trace = tensor(
+        [[1, 2, 4], [10, 20, 40], [8, 16, 0], [0.5, 0, 1]]
+    )[..., None]
+    returns = estimators.traced_returns(reward, next_value, next_played, trace, discount=0.5)
+    assert returns.flatten().tolist() == [1 + 0.5 * (10 + 0.5 * (12 - 8)), 12, 24]

@@ -101,7 +101,7 @@ class NoHistory(nn.Module):
     def forward(
         self, observation: list[Tensor], action: Tensor, first: Tensor, memory: Tensor
     ) -> tuple[Tensor, Tensor]:
-        return memory, memory
+        return (memory.repeat(len(first), 1) if first.ndim == 2 else memory), memory
 
 
 def make_history(

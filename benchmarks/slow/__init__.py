@@ -1,0 +1,1 @@
+"""The replay algorithm on few frames, and on a slow simulator."""
