@@ -32,7 +32,7 @@ def _row(result: Result, peer: Result | None) -> list[str]:
         *start,
         f"{result['mean_return']:.3f} ± {result['stderr']:.3f}",
         f"{result['seconds']:.0f} s",
-        f"{result['frames'] / 1e6:.2f}M",
+        f"{result['frames'] / 1e6:.3g}M",
         f"{result['frames_per_second']:,.0f}" if result["frames_per_second"] else "",
         "" if is_peer else f"{result['megabytes'] / 1000:.2f} GB",
         "; ".join(notes),
