@@ -5,9 +5,10 @@ from collections.abc import Collection
 
 from believer.envs.simulator import Simulator
 from believer.spec import Field
+from believer.train.choosing.discount import USUAL
 from believer.train.config.schema import Choice, Config
 
-LEARNER_SECONDS = 30e-6  # For each frame, about, on one core.
+LEARNER_SECONDS, REUSE_SECONDS = 30e-6, 40e-6  # For each frame and each reuse, about, on one core.
 ROLLOUTS = 32, 4096  # Frames.
 MOST_EFFORT = 8
 LEAST_LANES, LEAST_HORIZON = 4, 8
@@ -52,7 +53,7 @@ def choose_pace(config: Config, simulator: Simulator, automatic: Collection[str]
     frames = expected_frames(config, simulator.seconds_per_frame)
     continuous = simulator.interface.action.kind == "box"
     if config.algorithm == "replay":
-        settings = _for_replay(frames)
+        settings = _for_replay(frames, simulator.seconds_per_frame if config.minutes else math.inf)
     else:
         settings = _for_ppo(frames, continuous, config, simulator, automatic)
     kind = "continuous" if continuous else "discrete"
@@ -60,11 +61,12 @@ def choose_pace(config: Config, simulator: Simulator, automatic: Collection[str]
     return Choice(reason, {"lanes": simulator.lanes} | settings)
 
 
-def _for_replay(frames: float) -> dict[str, float]:
-    """Frames are dear, so a small budget shortens only the random play."""
+def _for_replay(frames: float, seconds_per_frame: float) -> dict[str, float]:
+    """Learning takes no longer than play does. A small budget shortens only the random play."""
     least, most = REUSES
-    reuse = int(min(max(REPLAYED_FRAMES / frames, least), most))
+    reuse = int(max(min(REPLAYED_FRAMES / frames, seconds_per_frame / REUSE_SECONDS, most), least))
     return {
+        "discount": USUAL,  # Values that are built on values lose accuracy as they look further.
         "policy.horizon": LEAST_HORIZON,
         "replay.reuse": reuse,
         "collect.frames": int(min(max(RANDOM_SHARE * frames, min(frames / 5, 1000)), 40_000)),
