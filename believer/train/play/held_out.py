@@ -56,7 +56,7 @@ def play_held_out(player: Player, steps: int, goes_on: Callable[[], bool]) -> He
         for some in (~player.decisive, player.decisive)
     ]
     episodes = Episodes(kept, _as_tensors(exact))
-    return HeldOut(scores[0], scores[1], episodes, score_openings(rewards, ended), whole)
+    return HeldOut(scores[0], scores[1], episodes, score_openings(rewards, ended, counted), whole)
 
 
 def _as_tensors(beliefs: dict[tuple[int, int], ExactBelief | None]) -> dict[str, Tensor]:

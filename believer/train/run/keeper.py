@@ -37,8 +37,8 @@ class Keeper:
 
     def note_baselines(self, random_play: Experience, simulator: Simulator) -> None:
         scores = self.scores
-        scores.random = score_play(random_play.reward, random_play.ended, random_play.counted)
-        scores.random_openings = score_openings(random_play.reward, random_play.ended)
+        outcomes = (random_play.reward, random_play.ended, random_play.counted)
+        scores.random, scores.random_openings = score_play(*outcomes), score_openings(*outcomes)
         scores.optimum, scores.threshold = simulator.best_return(), simulator.reward_threshold
         scores.endless = simulator.time_limit is None and not random_play.ended.any()
 

@@ -8,6 +8,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
+from believer.envs.episodes import standard_error
 from believer.spec import Score
 
 LARGE_FALL = 0.1  # Of the peak.
@@ -63,7 +64,7 @@ def score_of(returns: Sequence[float], steps: float | None = None) -> Score | No
         return None
     return Score(
         mean_return=float(np.mean(returns)),
-        stderr=float(np.std(returns, ddof=1)) / math.sqrt(len(returns)),
+        stderr=standard_error(np.asarray(returns)),
         episodes=len(returns),
         per_step=steps is not None,
         steps=steps,
@@ -74,8 +75,11 @@ def score_play(reward: Tensor, ended: Tensor, counted: Tensor | None = None) -> 
     """Of play [T, B] from a reset: as many whole episodes from each lane as every lane has, so that
     short ones are not favoured. If some lane has none, the reward per step.
 
-    A lane whose agent was away for a time, by `counted`, may have fewer.
+    A lane whose agent was away for a time, by `counted`, may have fewer. One whose agent never
+    came is left out.
     """
+    if counted is not None and (came := counted.any(0)).any():
+        reward, ended, counted = reward[:, came], ended[:, came], counted[:, came]
     reward, (steps, lanes) = reward.double(), reward.shape
     episode = ended.cumsum(0) - ended.long()
     totals = torch.zeros_like(reward).scatter_add_(0, episode, reward)
@@ -88,9 +92,9 @@ def score_play(reward: Tensor, ended: Tensor, counted: Tensor | None = None) -> 
     return whole or score_of([piece.mean().item() for piece in pieces], length)
 
 
-def score_openings(reward: Tensor, ended: Tensor) -> list[Score]:
-    """The returns of each lane's first episode in play [T, B], over 1, 2, 3, 4, 6, 8... steps."""
-    so_far = (reward.double() * (ended.cumsum(0) == ended.long())).cumsum(0)
+def score_openings(reward: Tensor, ended: Tensor, counted: Tensor) -> list[Score]:
+    """The returns of the episodes that play [T, B] opens with, over 1, 2, 3, 4, 6, 8... steps."""
+    so_far = (reward.double() * (ended.cumsum(0) == ended.long())).cumsum(0)[:, counted[0]]
     lengths = sorted({int(2 ** (half / 2) + 0.5) for half in range(64)})
     scores = (score_of(so_far[steps - 1].tolist()) for steps in lengths if steps <= len(so_far))
     return list(filter(None, scores))

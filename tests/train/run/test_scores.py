@@ -1,8 +1,9 @@
 import numpy as np
+import torch
 
 from believer.spec import Score
 from believer.train.run.scoreboard import Scoreboard
-from believer.train.run.scores import holds_up
+from believer.train.run.scores import holds_up, score_openings, score_play
 
 
 def record(board, reward, ended, oracle=False, cut=False):
@@ -46,3 +47,12 @@ def test_an_episode_that_lost_its_oracle_midway_or_was_cut_does_not_count():
         record(board, [reward], ended, oracle)
     record(board, [9], True, cut=True)
     assert board.score().mean_return == 2
+
+
+def test_the_lanes_of_absent_agents_do_not_dilute_a_score():
+    counted = torch.tensor([[True, False, True, False]] * 2)
+    played = (torch.tensor([[1.0, 0, 3, 0]] * 2), torch.zeros_like(counted), counted)
+    assert score_openings(*played) == [
+        Score(mean_return=2 * n, stderr=n, episodes=2) for n in (1, 2)
+    ]
+    assert score_play(*played) == Score(mean_return=2, stderr=1, episodes=2, per_step=True, steps=2)
