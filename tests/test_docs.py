@@ -81,13 +81,13 @@ def test_the_guide_goes_from_an_environment_file_to_a_served_agent(tmp_path):
         return result
 
     train, export, evaluate, serve = commands(ROOT / "docs/guide.md")
-    trained = python("-m", "believer", *train, "--frames", "60000")  # It ends at the first limit.
+    trained = python("-m", "believer", *train, "--frames", "150000")  # It ends at the first limit.
     assert "The agent sees:  observation.thermometer" in trained.stderr
     assert "Privileged:      state" in trained.stderr
     assert re.match("Verdict: (improving|levelled) - ", trained.stdout.splitlines()[-1])
     assert python("-m", "believer", *export).stdout == f"{export[-1]}\n"
     scored = python("-m", "believer", *evaluate, "--json")
-    assert json.loads(scored.stdout)["mean_return"] > -100  # A heater left at half gets about −300.
+    assert json.loads(scored.stdout)["mean_return"] > -65  # A heater left at half gets about −300.
     with Believer(*serve[1:], cwd=folder) as server:
         assert len(python("control.py", server.address).stdout.splitlines()) == 6
 

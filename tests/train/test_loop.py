@@ -98,7 +98,8 @@ def test_a_killed_run_goes_on_from_its_last_checkpoint(tmp_path):
             process.kill()
     frames, steps = saved_frames(), adam_steps(Run.open(tmp_path), "policy")
     resumed = train(Recall, tmp_path, resume=True, quiet=True, frames=int(frames / 0.92) + 1024)
-    assert steps + 4 <= adam_steps(resumed, "policy") <= steps + 12
+    # The held-out episodes take 8% of the frames, which leaves two rollouts.
+    assert steps + 4 <= adam_steps(resumed, "policy") <= steps + 8
     logged = [row["frames"] for row in resumed.metrics()]
     assert logged == sorted(logged)
 

@@ -55,7 +55,6 @@ RUNS = {
     "no memory, and no end": (Endless, QUICKEST, "failed"),
     "no memory, and long episodes": (long_episodes, QUICKEST, "failed"),
     "running away": (UnstablePlant, {**FROZEN, **QUICKEST}, "failed"),
-    "a frozen tiger": ("tiger", FROZEN, "failed"),
     "a thousand frames": ("tiger", {"frames": 1000}, "unknown"),
     "a hundred steps": (Recall, {"frames": 3200}, "unknown"),
     "nothing to tell by": (Unending, {"target": -50, **QUICKEST}, "unknown"),
@@ -70,11 +69,12 @@ def test_the_verdict_on_a_run_of_known_quality(case, tmp_path):
     assert str(verdict).splitlines()[-1].split()[:2] == ["Verdict:", verdict.word]
 
 
-def test_a_good_run_with_no_goal_has_levelled(run):
-    measured, verdict = run.examine()
+def test_a_good_run_with_no_goal_has_levelled(tmp_path):
+    # Recall hides three directions of about equal variance, and the code needs room for each.
+    measured, verdict = quickly(Recall, tmp_path, representation={"detail_size": 3}).examine()
     assert (verdict.word, verdict.failed) == ("levelled", None)
     assert "better may exist" in verdict.advice
-    assert measured.code_holds > 0.7
+    assert measured.code_holds > 0.8
     assert measured.history_sharpens > 0.95
 
 
@@ -90,6 +90,18 @@ def test_a_failure_names_its_phase_and_the_settings_to_undo(phase, broken, cause
     _, verdict = quickly(Recall, tmp_path, **broken).examine()
     assert (verdict.word, verdict.failed) == ("failed", phase), verdict
     assert cause in verdict.advice
+
+
+@pytest.mark.parametrize(
+    ("phase", "broken"), [("representation", CRUSHED), ("belief", BLIND), ("policy", FROZEN)]
+)
+def test_the_broken_phase_is_named_on_tiger_too(phase, broken, tmp_path):
+    """Any policy that learns beats random play there, if only by listening."""
+    _, verdict = quickly("tiger", tmp_path, **broken).examine()
+    expected = ("failed", phase) if phase == "policy" else ("levelled", None)
+    assert (verdict.word, verdict.failed) == expected, verdict
+    assert f"the {phase} " in verdict.advice.lower()
+    assert f"{phase}." in verdict.advice
 
 
 def test_a_target_ends_the_run_and_a_higher_one_resumes_it(tmp_path):
