@@ -1,18 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet $(PIP_OPTIONS) --constraint constraints.txt --editable
 
-.PHONY: demo test test-lowest stubs
+.PHONY: demo test lint pytest test-lowest stubs
 
 demo: .venv/train.stamp
 	$(BIN)/python examples/demo.py
 
-test: .venv/dev.stamp
+test: lint pytest
+
+lint: .venv/dev.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -n 2 --dist loadfile
+
+# The tests start over a hundred processes, and each would compile its modules again.
+pytest: .venv/dev.stamp
+	PYTHONDONTWRITEBYTECODE= MAKEFLAGS= $(BIN)/pytest -q -n 2 --dist loadfile
 
 # The serving tests, on the lowest versions that pyproject.toml admits. It needs Python 3.11.
 test-lowest:

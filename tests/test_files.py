@@ -5,6 +5,7 @@ The kernel's limit on a file's size stands in for a full disk: both cut a write 
 
 import contextlib
 import resource
+from unittest import mock
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -19,7 +20,10 @@ from tests.train.toys import quickly
 @contextlib.contextmanager
 def no_room_beyond(size, name):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    with pytest.raises(BelieverError, match=f"cannot write .*{name}.*: File too large"):  # noqa: PT012
+    with (  # noqa: PT012
+        mock.patch("sys.dont_write_bytecode", True),  # An import would leave its cache cut short.
+        pytest.raises(BelieverError, match=f"cannot write .*{name}.*: File too large"),
+    ):
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
         try:
             yield
