@@ -13,6 +13,8 @@ import onnxruntime
 from onnx_ir.passes import common
 
 BATCH = "batch"
+_ROWS = 2, 3
+_NAMES = {_ROWS: BATCH}
 
 
 def settle(graph: onnx.ModelProto, feeds: Mapping[str, np.ndarray]) -> onnx.ModelProto:
@@ -29,10 +31,8 @@ def settle(graph: onnx.ModelProto, feeds: Mapping[str, np.ndarray]) -> onnx.Mode
         reads_inputs = node.op_type != "Shape" and not varying.isdisjoint(node.inputs)
         for value in node.outputs:
             one, other = small[str(value.name)], large[str(value.name)]
-            sizes = zip(one.shape, other.shape, strict=True)
-            value.shape = ir.Shape(
-                [a if a == b else BATCH if b == a + 1 else None for a, b in sizes]
-            )
+            pairs = zip(one.shape, other.shape, strict=True)
+            value.shape = ir.Shape([a if a == b else _NAMES.get((a, b)) for a, b in pairs])
             value.dtype = ir.DataType.from_numpy(one.dtype)
             if reads_inputs:
                 varying.add(value)
@@ -68,7 +68,7 @@ def _all_values(graph: onnx.ModelProto, feeds: Mapping[str, np.ndarray]) -> list
     session = onnxruntime.InferenceSession(
         opened.SerializeToString(), options, ["CPUExecutionProvider"]
     )
-    batches = ({end.name: feeds[end.name][:rows] for end in graph.graph.input} for rows in (2, 3))
+    batches = ({end.name: feeds[end.name][:rows] for end in graph.graph.input} for rows in _ROWS)
     return [dict(zip(names, session.run(names, batch), strict=True)) for batch in batches]
 
 
