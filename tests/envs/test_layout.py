@@ -4,10 +4,13 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.utils.env_checker import data_equivalence
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from believer.envs import open_simulator
+from believer.envs.discovery.layout import as_given
+from believer.envs.discovery.spaces import action_field
 from believer.errors import BelieverError
 from tests.envs.toys import Counter, Sampler, check_counter, rollout
 
@@ -231,3 +234,11 @@ def test_an_action_has_the_type_of_a_sample():
     for space in (spaces.Discrete(2), spaces.Box(0, 1, ()), spaces.MultiBinary(2)):
         with open_simulator(lambda space=space: Env(BOX, space, BOX), 2) as simulator:
             assert len(rollout(simulator, 2)[1]) == 2
+
+
+def test_each_lane_gets_a_nested_action_as_the_space_would_sample_it():
+    inner = spaces.Tuple([spaces.Box(-1, 1, ()), spaces.Dict(on=spaces.MultiBinary((2, 2)))])
+    space = spaces.Dict(gear=spaces.Discrete(3, start=-1), hands=inner)
+    action, samples = action_field(space), [space.sample() for _ in range(3)]
+    given = as_given(np.stack([action.pack(sample) for sample in samples]), action)
+    assert data_equivalence(given, samples, exact=True)

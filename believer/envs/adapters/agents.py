@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from believer.envs.adapters.single import EnvLanes, own_copy
+from believer.envs.adapters.single import EnvLanes, own_reward
 from believer.envs.discovery.layout import Layout, as_given
 from believer.envs.discovery.teams import Seat, Team
 from believer.envs.discovery.values import flatten_mask
@@ -53,7 +53,7 @@ class AgentLanes(EnvLanes):
                 played = sorted(zip(seats, results, strict=True), key=lambda pair: pair[0].index)
                 for seat, (reward, ended, timed_out) in played:
                     lane, info = start + seat.index, team.infos.get(seat.name) or {}
-                    rewards[lane], terminated[lane] = own_copy(reward), ended
+                    rewards[lane], terminated[lane] = own_reward(reward), ended
                     self._tally.add(info)
                     if not ended and (timed_out or is_cut):
                         truncated[lane] = True

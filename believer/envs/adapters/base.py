@@ -71,7 +71,7 @@ class Adapter(Simulator):
 
     def _rewards(self, values: Any) -> np.ndarray:
         try:
-            rewards = np.array(values, np.float64).reshape(self.lanes)
+            rewards = as_array(values).astype(np.float64).reshape(self.lanes)
         except (ValueError, TypeError, RuntimeError):
             rewards = np.array([as_array(value).item() for value in values], np.float64)
         if not np.isfinite(rewards).all():

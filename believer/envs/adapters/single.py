@@ -22,6 +22,10 @@ def own_copy(value: Any) -> np.ndarray:
     return value.copy() if type(value) is np.ndarray else as_array(value).copy()
 
 
+def own_reward(reward: Any) -> Any:
+    return reward if type(reward) in _UNCHANGING else own_copy(reward)
+
+
 class EnvLanes(Adapter):
     """Each value is copied as soon as it is returned, since environments reuse their arrays."""
 
@@ -73,7 +77,7 @@ class EnvLanes(Adapter):
                 self._envs, given, cuts, self._readers, strict=True
             ):
                 observation, reward, terminated, truncated, info = env.step(action)
-                rewards.append(reward if type(reward) in _UNCHANGING else own_copy(reward))
+                rewards.append(own_reward(reward))
                 tally(info)
                 if terminated or truncated or is_cut:
                     lane = len(rewards) - 1

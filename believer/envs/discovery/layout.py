@@ -24,7 +24,7 @@ from believer.envs.discovery.values import (
 )
 from believer.envs.simulator import SimulatorError
 from believer.errors import BelieverError
-from believer.spec import Field, Interface, as_array
+from believer.spec import Field, Interface, as_array, nest, with_tuples
 
 NOWHERE = Source("none")
 TO_GIVE_A_STATE = (
@@ -140,9 +140,17 @@ def random_actions(
 def as_given(actions: np.ndarray, action: Field) -> Any:
     """Each lane's action as `action_space.sample()` gives it. It may be kept or changed."""
     own = np.array(actions, action.dtype)
-    if action.parts:
-        return list(map(action.unpack, own))
+    if action.parts:  # A part at a time, since NumPy's cost is per call.
+        parts = [as_given(own[:, at].reshape(-1, *part.shape), part) for part, at in action.spans()]
+        return _each_lane(with_tuples(nest(action.parts, parts)))
     return own if action.shape or action.kind == "discrete" else [np.array(value) for value in own]
+
+
+def _each_lane(nested: Any) -> Any:
+    if isinstance(nested, dict):
+        rows = _each_lane(tuple(nested.values()))
+        return [dict(zip(nested, row, strict=True)) for row in rows]
+    return list(zip(*map(_each_lane, nested), strict=True)) if type(nested) is tuple else nested
 
 
 def _check_wrappers(env: AnyEnv) -> list[str]:

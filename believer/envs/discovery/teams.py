@@ -44,7 +44,7 @@ class Team:
         start = self.env.reset(seed=seed)
         if not (isinstance(start, tuple) and len(start) == 2):
             raise SimulatorError("the environment's reset must return (observations, infos)")
-        self._take(*start)
+        self._take(*start, list(self.env.agents))
         if not self.present:
             raise SimulatorError("the environment has no agents after a reset")
 
@@ -54,21 +54,22 @@ class Team:
         seen, rewards, terminated, truncated, infos = self.env.step(
             dict(zip(names, actions, strict=True))
         )
-        staying, results = set(self.env.agents), []
+        agents = list(self.env.agents)  # Each of PettingZoo's wrappers makes reading it slower.
+        staying, results = set(agents), []
         for name in names:
             ended, cut = bool(terminated.get(name)), bool(truncated.get(name))
             ended |= not cut and name not in staying
             results.append((rewards.get(name, 0.0), ended, cut and not ended))
-        self._take(
-            seen, infos, {n for n, (_, *ends) in zip(names, results, strict=True) if any(ends)}
-        )
+            if ended or cut:
+                staying.discard(name)
+        self._take(seen, infos, [name for name in agents if name in staying])
         return results
 
-    def _take(self, observations: Mapping, infos: Mapping, gone: Any = ()) -> None:
+    def _take(self, observations: Mapping, infos: Mapping, acting: list[Any]) -> None:
         self.observations, self.infos, self._state = observations, infos, None
-        if strangers := [name for name in self.env.agents if name not in self._seat_of]:
+        if strangers := [name for name in acting if name not in self._seat_of]:
             raise SimulatorError(f"the agent {strangers[0]!r} is not in possible_agents")
-        self.present = [self._seat_of[name] for name in self.env.agents if name not in gone]
+        self.present = [self._seat_of[name] for name in acting]
 
     def state(self) -> Any:
         """None if the environment has none."""
