@@ -1,5 +1,6 @@
 """The agent and its three parts as ONNX graphs, and the check that they agree with torch."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
     import onnx
 
 Named = dict[str, Tensor]
-Runner = Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]
+Arrays = dict[str, np.ndarray]
+Runner = Callable[[Arrays], Arrays]
 
 BATCH_SIZES = (1, 3, 32)
 TOLERANCE = 1e-3
@@ -74,7 +76,7 @@ class Wiring(nn.Module):
         sizes = [self.surprise_size, self.agent.memory_size]
         return dict(zip((SURPRISE_MEMORY, ACTING_MEMORY), memory.split(sizes, 1), strict=True))
 
-    def _arrays(self, named: Named) -> dict[str, np.ndarray]:
+    def _arrays(self, named: Named) -> Arrays:
         return {name: np.asarray(x.numpy(), self.dtypes.get(name)) for name, x in named.items()}
 
     def whole(self, named: Named) -> Named:
@@ -142,42 +144,58 @@ class Wiring(nn.Module):
 
     @torch.no_grad()
     def check(self, run: Runner, episodes: Experience) -> None:
-        """Replay `episodes` through torch and through `run`, each carrying its own memory."""
-        for batch in BATCH_SIZES:
-            ours = torch.zeros(batch, self.memory_size)
-            theirs = ours.numpy().copy()
-            differing: Counter[str] = Counter()
-            for step, named in enumerate(self.replay(episodes, batch)):
-                expected = self.whole(named | {"memory": ours} | self._apart(ours))
-                actual = run(self._arrays(named) | {"memory": theirs})
-                theirs = actual["next_memory"]
-                if self.surprise:
-                    ours = torch.cat(
-                        [expected[NEXT_SURPRISE_MEMORY], expected[NEXT_ACTING_MEMORY]], 1
-                    )
-                    actual[NEXT_ACTING_MEMORY] = theirs[:, self.surprise_size :]
-                    # Where ordinary steps all score alike, rounding moves a score's level far.
-                    # So the scores are compared, and then the level of the graph's own.
-                    means = slice(self.surprise_size - len(self.surprise.rates), self.surprise_size)
-                    score = self.surprise.score(torch.from_numpy(theirs[:, means]))
-                    actual[SCORE], expected[SCORE] = (
-                        score.numpy(),
-                        self.surprise.score(ours[:, means]),
-                    )
-                    expected["surprise"] = self.surprise.level(score)
-                else:
-                    ours = expected["next_memory"]
-                wanted = self._arrays(expected)
-                for name in actual.keys() & wanted.keys():
-                    # A box of large integers is rounded from floats, and differs as they do.
-                    inexact = name == "action" and self.interface.action.kind == "box"
-                    differing[name] += _rows_that_differ(actual[name], wanted[name], name, inexact)
+        """Replay `episodes` through torch and through `run`, each carrying its own memory.
+
+        torch's cost is per call, so it takes the lanes of all the batches at once.
+        """
+        ends = itertools.accumulate(BATCH_SIZES)
+        batches = {
+            size: slice(end - size, end) for size, end in zip(BATCH_SIZES, ends, strict=True)
+        }
+        ours = torch.zeros(sum(BATCH_SIZES), self.memory_size)
+        theirs = {size: ours[lanes].numpy().copy() for size, lanes in batches.items()}
+        differing: Counter[tuple[int, str]] = Counter()
+        for step, named in enumerate(self.replay(episodes, len(ours))):
+            outputs = self.whole(named | {"memory": ours} | self._apart(ours))
+            if self.surprise:
+                ours = torch.cat([outputs[NEXT_SURPRISE_MEMORY], outputs[NEXT_ACTING_MEMORY]], 1)
+                outputs[SCORE] = self._score(ours)
+            else:
+                ours = outputs["next_memory"]
+            inputs, expected = self._arrays(named), self._arrays(outputs)
+            for size, lanes in batches.items():
+                actual = run(_cut(inputs, lanes) | {"memory": theirs[size]})
+                theirs[size] = actual["next_memory"]
+                for name, wrong in self._compare(actual, _cut(expected, lanes)):
+                    differing[size, name] += wrong
                     share = TIES.get(name, 0)
-                    if differing[name] > share * (step + 1) * batch + (share > 0 and batch > 1):
+                    if differing[size, name] > share * (step + 1) * size + (share > 0 and size > 1):
                         raise ExportError(
                             f"the ONNX graph disagrees with torch on {name} at step {step} of a "
-                            f"batch of {batch}, so no model was written"
+                            f"batch of {size}, so no model was written"
                         )
+
+    def _score(self, memory: Tensor) -> Tensor:
+        assert self.surprise
+        return self.surprise.score(memory[:, : self.surprise_size][:, -len(self.surprise.rates) :])
+
+    def _compare(self, actual: Arrays, expected: Arrays) -> Iterator[tuple[str, int]]:
+        """Each output, and in how many rows it differs."""
+        if self.surprise:
+            # Where ordinary steps all score alike, rounding moves a score's level far.
+            # So the scores are compared, and then the level of the graph's own.
+            memory = actual["next_memory"]
+            score = self._score(torch.from_numpy(memory))
+            actual[NEXT_ACTING_MEMORY] = memory[:, self.surprise_size :]
+            actual[SCORE], expected["surprise"] = score.numpy(), self.surprise.level(score).numpy()
+        for name in actual.keys() & expected.keys():
+            # A box of large integers is rounded from floats, and differs as they do.
+            inexact = name == "action" and self.interface.action.kind == "box"
+            yield name, _rows_that_differ(actual[name], expected[name], name, inexact)
+
+
+def _cut(arrays: Arrays, lanes: slice) -> Arrays:
+    return {name: array[lanes] for name, array in arrays.items()}
 
 
 def _rows_that_differ(actual: np.ndarray, expected: np.ndarray, name: str, inexact: bool) -> int:

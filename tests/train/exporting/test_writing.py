@@ -13,7 +13,7 @@ from believer.deploy.model import Model as Runtime
 from believer.errors import BelieverError
 from believer.evaluate import evaluate
 from believer.train import Run, export
-from believer.train.exporting.graphs import Wiring
+from believer.train.exporting.graphs import BATCH_SIZES, Wiring
 from benchmarks.serving.processes import Believer
 from tests.envs.toys import Counter, Sampler
 from tests.train.toys import quickly
@@ -81,6 +81,19 @@ def test_a_graph_that_disagrees_is_not_written(run, exported, tmp_path, monkeypa
     with pytest.raises(BelieverError, match="disagrees with torch"):
         export(run, tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("size", BATCH_SIZES)
+def test_each_size_of_batch_is_checked(run, exported, size):
+    wiring, model = Wiring(run.load("best").build(run.config).agent), Runtime.read(exported)
+
+    def wrong_in_one_lane(feeds):
+        outputs = model.run(feeds)
+        outputs["belief_mean"][-1] += 0.1 * (len(feeds["first"]) == size)
+        return outputs
+
+    with pytest.raises(BelieverError, match=f"belief_mean at step 0 of a batch of {size},"):
+        wiring.check(wrong_in_one_lane, run.load_episodes("episodes").experience)
 
 
 @pytest.mark.parametrize("name", ["run.json", "best.safetensors", "episodes.safetensors"])
