@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from believer.deploy import load
 from believer.train import Run, export
 from believer.train.agent.belief import CodeBelief
 from believer.train.diagnose.diagnostics import Diagnostics, diagnose
@@ -21,10 +22,11 @@ def diagnose_exported(run: Run) -> Diagnostics | None:
         return None
     with tempfile.TemporaryDirectory() as folder:
         file = export(run, Path(folder, "model.onnx"), split=True)
+        memory_size = load(file).spec.memory_size  # With the surprise's.
         step = in_a_row(file.with_suffix(f".{part}.onnx").read_bytes() for part in PARTS)
 
     lanes = held_out.experience.first.shape[1]
-    memory, steps = np.zeros((lanes, model.agent.memory_size), np.float32), []
+    memory, steps = np.zeros((lanes, memory_size), np.float32), []
     for named in Wiring(model.agent).replay(held_out.experience, lanes):
         steps.append(step({k: v.numpy() for k, v in named.items()} | {"memory": memory}))
         memory = steps[-1]["next_memory"]

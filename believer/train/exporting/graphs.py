@@ -181,12 +181,12 @@ class Wiring(nn.Module):
 
     def _compare(self, actual: Arrays, expected: Arrays) -> Iterator[tuple[str, int]]:
         """Each output, and in how many rows it differs."""
-        if self.surprise:
+        memory = actual["next_memory"]
+        actual[NEXT_ACTING_MEMORY] = memory[:, self.surprise_size :]
+        if self.surprise and "surprise" in actual:  # The three parts have none.
             # Where ordinary steps all score alike, rounding moves a score's level far.
             # So the scores are compared, and then the level of the graph's own.
-            memory = actual["next_memory"]
             score = self._score(torch.from_numpy(memory))
-            actual[NEXT_ACTING_MEMORY] = memory[:, self.surprise_size :]
             actual[SCORE], expected["surprise"] = score.numpy(), self.surprise.level(score).numpy()
         for name in actual.keys() & expected.keys():
             # A box of large integers is rounded from floats, and differs as they do.

@@ -20,6 +20,7 @@ from believer.train.run.scores import Scores
 from believer.v1 import agent_pb2 as pb
 from benchmarks.belief.cost import without_them
 from benchmarks.serving.processes import Believer
+from benchmarks.training.beliefs import diagnose_exported
 from tests.deploy.conftest import client, redis_server, store  # noqa: F401
 from tests.deploy.support import METRICS, Raw
 from tests.test_docs import blocks, execute
@@ -155,6 +156,11 @@ def test_the_last_checkpoint_has_an_estimate_and_no_surprise(cart_run, tmp_path)
     _, truth, belief = episode(agent.session(belief=True))[-1]
     assert belief.surprise is None
     assert belief.state["motion"]["x"].mean == pytest.approx(truth["motion"]["x"], abs=0.01)
+
+
+def test_the_parts_of_a_model_with_a_surprise_believe_as_torch_does(cart_run):
+    measured, exported = cart_run.examine()[0], diagnose_exported(cart_run)
+    assert exported.history_sharpens == pytest.approx(measured.history_sharpens, abs=1e-3)
 
 
 def test_images_wide_arrays_and_a_state_that_is_all_shown_are_calibrated_and_exported():
