@@ -16,7 +16,7 @@ from believer.train import export, train
 from believer.train.config.settings import flatten
 
 EVALUATION_SEED = 1000
-_OUTCOME = "outcome.json"
+OUTCOME = "outcome.json"
 _MAIN = f"from {__name__} import main; main()"
 
 
@@ -34,7 +34,7 @@ Endings = Generator[tuple[Job, Outcome], None, None]  # Closing it stops the run
 def prepare(job: Job, runs: Path) -> Path:
     """Make the job's folder in `runs`, or clear an earlier failure from it."""
     folder = runs / job.name
-    (folder / _OUTCOME).unlink(missing_ok=True)
+    (folder / OUTCOME).unlink(missing_ok=True)
     write_atomically(folder / "job.json", job.model_dump_json().encode())
     return folder
 
@@ -48,7 +48,7 @@ def start(folder: Path, working: Path) -> subprocess.Popen[bytes]:
 
 def finish(folder: Path, exit_code: int) -> Outcome:
     """The outcome of a job whose process has ended. If it left none, its log says why."""
-    if not (folder / _OUTCOME).exists():
+    if not (folder / OUTCOME).exists():
         lines = (folder / "log.txt").read_text(errors="replace").strip().splitlines()
         causes = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
         died = f"ended with exit code {exit_code}" + "".join(f": {line}" for line in lines[-1:])
@@ -59,13 +59,13 @@ def finish(folder: Path, exit_code: int) -> Outcome:
 def read_outcome(folder: Path) -> Outcome:
     """An outcome that is missing or damaged has no score, so a sweep works it out again."""
     try:
-        return Outcome.model_validate_json((folder / _OUTCOME).read_bytes())
+        return Outcome.model_validate_json((folder / OUTCOME).read_bytes())
     except (FileNotFoundError, ValidationError):
         return Outcome(error="not run")
 
 
 def _record(folder: Path, outcome: Outcome) -> None:
-    write_atomically(folder / _OUTCOME, outcome.model_dump_json().encode())
+    write_atomically(folder / OUTCOME, outcome.model_dump_json().encode())
 
 
 def _perform(folder: Path) -> None:

@@ -3,11 +3,11 @@
 import ast
 import hashlib
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from believer.train.config.schema import Config
+from believer.train.play.shipping import module_files
 
 LARGE_BYTES = 1 << 24  # A larger file is known by its size and its time of change.
 
@@ -19,9 +19,9 @@ def digest(config: Config) -> str:
         if (place := name.rpartition(":")[0]).endswith(".py"):
             _follow(Path(place), Path(place).parent, files)
         elif place:
-            for file in _module(Path(), place):
+            for file in module_files(Path(), place):
                 _follow(file, Path(), files)
-            files.update(file for folder in sys.path for file in _module(Path(folder), place))
+            files.update(file for folder in sys.path for file in module_files(Path(folder), place))
     files.update(Path(value) for value in config.env_args.values() if isinstance(value, str))
     if config.init:
         files.add(Path(config.init) / "best.safetensors")
@@ -29,13 +29,6 @@ def digest(config: Config) -> str:
         files.update(Path(config.data).rglob("*"))
     marks = sorted(set(filter(None, map(_mark, files))))
     return hashlib.sha256(b"".join(marks)).hexdigest()
-
-
-def _module(folder: Path, name: str) -> Iterator[Path]:
-    """The files in `folder` of the module, or of the whole package, that `name` begins with."""
-    top = name.partition(".")[0]
-    yield from folder.glob(f"{top}.py")
-    yield from (folder / top).rglob("*.py")
 
 
 def _follow(file: Path, folder: Path, found: set[Path]) -> None:
@@ -49,7 +42,7 @@ def _follow(file: Path, folder: Path, found: set[Path]) -> None:
             if isinstance(node, ast.ImportFrom) and node.module:
                 names = [node.module]
             for name in names:
-                for imported in _module(folder, name):
+                for imported in module_files(folder, name):
                     _follow(imported, folder, found)
 
 

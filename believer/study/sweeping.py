@@ -32,6 +32,7 @@ def sweep(
     outcomes = {each.name: job.read_outcome(folder / each.name) for each in planned}
     waiting = deque(each for each in planned if outcomes[each.name].score is None)
     if ray:
+        import believer.train.play.cluster  # noqa: F401  It says what to install.
         from believer.study.cluster import run_on_ray
 
         ending = run_on_ray(ray, waiting, folder, jobs)

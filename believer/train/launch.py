@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from believer.envs import open_simulator
+from believer.envs.adapters.selection import LaneRule
 from believer.envs.discovery.layout import TO_GIVE_A_STATE
 from believer.envs.simulator import Simulator
 from believer.errors import BelieverError
@@ -29,6 +30,7 @@ from believer.train.loop import HeadStart, Trainer
 from believer.train.methods import METHODS
 from believer.train.networks.bundle import Networks
 from believer.train.objectives import OBJECTIVES
+from believer.train.play.arena import Arena, LocalArena
 from believer.train.play.lanes import Lanes
 from believer.train.run.folder import Run
 from believer.train.run.hooks import Callback
@@ -38,6 +40,7 @@ from believer.train.run.scores import Scores
 from believer.train.run.stopping import stop_on_signals
 
 PathLike = str | os.PathLike[str]
+EXAMINED_LANES = 2  # Here, of a task that is played on a cluster.
 
 
 def train(
@@ -90,32 +93,40 @@ def train(
             monitor = stack.enter_context(Monitor(quiet))
             monitor.introduce(simulator)
             monitor.say(_fall_back(run, simulator))
-            monitor.say(run.adopt(choose_algorithm(run.config, simulator)))
-            monitor.say(run.adopt(choose_pace(run.config, simulator, run.automatic)))
+            arena: Arena = LocalArena(simulator, resolved.clock, stop)
+            if resolved.ray:
+                from believer.train.play.cluster.arena import ClusterArena
+
+                arena = ClusterArena(run, task, simulator, _lanes(run), stack, stop, monitor.say)
+            monitor.say(run.adopt(choose_algorithm(run.config, arena.paced)))
+            monitor.say(run.adopt(choose_pace(run.config, arena.paced, run.automatic)))
             # Whatever can be refused is refused before there is a folder to clean up.
-            head_start = _head_start(run.config, simulator, monitor, resume and run.has("last"))
+            head_start = _head_start(run.config, arena, monitor, resume and run.has("last"))
             stop.check()
             stack.enter_context(run.claimed(new=not resume))
-            trainer = Trainer(run, simulator, head_start, device, monitor, stop, started, callback)
+            trainer = Trainer(run, arena, head_start, device, monitor, stop, started, callback)
             run.save_config()
             stop.rescue = trainer.rescue
             trainer.train()
     return run
 
 
+def _lanes(run: Run) -> int | LaneRule:
+    def rule(seconds_per_frame: float, action: Field | None) -> int:
+        return lanes_for(expected_frames(run.config, seconds_per_frame), action)
+
+    return rule if "lanes" in run.automatic else run.config.lanes
+
+
 def _open(task: str | Callable[..., Any], run: Run, may_fall_back: bool) -> Simulator:
     config = run.config
-
-    def lanes(seconds_per_frame: float, action: Field | None) -> int:
-        return lanes_for(expected_frames(config, seconds_per_frame), action)
-
     return open_simulator(
         task,
-        lanes if "lanes" in run.automatic else config.lanes,
+        EXAMINED_LANES if config.ray else _lanes(run),
         env_args=config.env_args,
         state=config.state,
         privileged=None if may_fall_back else METHODS[config.method].needs_state,
-        workers=config.workers,
+        workers=0 if config.ray else config.workers,
     )
 
 
@@ -135,11 +146,12 @@ def _fall_back(run: Run, simulator: Simulator) -> str:
     )
 
 
-def _head_start(config: Config, simulator: Simulator, monitor: Monitor, resumed: bool) -> HeadStart:
+def _head_start(config: Config, arena: Arena, monitor: Monitor, resumed: bool) -> HeadStart:
+    simulator, lanes = arena.simulator, arena.paced.lanes
     if config.clock and not simulator.time_limit:
         raise BelieverError("a clock needs a time limit; wrap the environment in TimeLimit")
-    if config.frames and config.frames < (least := 4 * simulator.lanes):
-        raise BelieverError(f"{simulator.lanes} lanes need a budget of at least {least} frames")
+    if config.frames and config.frames < (least := 4 * lanes):
+        raise BelieverError(f"{lanes} lanes need a budget of at least {least} frames")
     check_asked(config.read, observation=simulator.interface.observation, state=simulator.state)
     _refuse_images(config, simulator)
     head_start = HeadStart()

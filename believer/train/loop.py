@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 import torch
 
-from believer.envs.simulator import Simulator
 from believer.train.calibration.fitting import calibrate
 from believer.train.choosing.discount import choose_discount
 from believer.train.choosing.fitting import Fitting
@@ -20,11 +20,11 @@ from believer.train.data.rollout import Rollout
 from believer.train.networks.bundle import Networks
 from believer.train.objectives import Metrics, Pretrained, Shared, make_objectives
 from believer.train.objectives.plateau import Plateau
-from believer.train.play.collectors import LEAST_STEPS, Collector, Order, open_collector
-from believer.train.play.held_out import HeldOut, play_held_out
-from believer.train.play.lanes import Lanes
-from believer.train.play.player import Player
+from believer.train.play.arena import Arena
+from believer.train.play.collectors import LEAST_STEPS, Collector, Order
+from believer.train.play.held_out import HeldOut
 from believer.train.play.random_play import RandomPlay, sample_of, whole_episodes, worth_keeping
+from believer.train.play.stitching import Stitcher, fold, side_by_side
 from believer.train.run.budget import Budget, Phase
 from believer.train.run.folder import Run
 from believer.train.run.hooks import Callback, Progress
@@ -53,7 +53,7 @@ class Trainer:
     def __init__(
         self,
         run: Run,
-        simulator: Simulator,
+        arena: Arena,
         head_start: HeadStart,
         device: torch.device,
         monitor: Monitor,
@@ -61,19 +61,20 @@ class Trainer:
         started: float,
         callback: Callback | None = None,
     ) -> None:
-        self.callback = callback
-        self.run, self.simulator, self.head_start = run, simulator, head_start
+        self.callback, self.arena = callback, arena
+        self.run, self.simulator, self.head_start = run, arena.simulator, head_start
         self.device, self.monitor, self.stop = device, monitor, stop
         last = run.load("last") if run.has("last") else None
         self.random_play = RandomPlay(run, device)
         self.counters = last.header.counters if last else self.random_play.counters()
-        self.budget = Budget(run.config, self.counters, simulator.lanes, started)
+        self.budget = Budget(run.config, self.counters, arena.paced.lanes, started)
         # A resumed run must not play the episodes that it has already played.
         self.seeds = np.random.default_rng([run.config.seed, self.counters.frames])
         self.generator = torch.Generator(device).manual_seed(self._seed())
         logged = head_start.logged
         self.logged = logged and logged.map(lambda tensor: tensor.to(device))
         self.sources = Sources(run.config.belief.replay, self.logged)
+        self.stitcher = Stitcher(self.sources, out_of_step=bool(run.config.ray))
         self.kept_replay = KeptReplay(run, self.sources)
         if last and last.header.counters.phase in ("policy", "done"):
             self.kept_replay.restore(device)
@@ -81,7 +82,7 @@ class Trainer:
         self.has_networks, self.saved_at = False, time.monotonic()
         if last:
             self._take_on(
-                last.build(run.config, simulator), last.header.repairs, last.header.scores
+                last.build(run.config, self.simulator), last.header.repairs, last.header.scores
             )
             self.keeper.restore_optimisers(last)
         run.rewind(self.counters.seconds)
@@ -95,27 +96,36 @@ class Trainer:
         while self.counters.phase != "done":
             if objective := self.pretrained.get(self.counters.phase):
                 self._pretrain(objective)
-            elif (ending := self._improve_policy()) != "repair":
+                continue
+            ending = self._improve_policy()
+            self.stitcher.flush()
+            if ending != "repair":
                 trial = self._hold_out(self.networks, is_trial=True)
                 if self.keeper.confirms(trial.score) or ending == "spent":
                     self._finish(trial)
 
     def rescue(self) -> str:
         """Save a run that has been stopped, and say how to go on with it."""
+        self.stitcher.flush()
         self._save()
         return f"Progress is saved in {self.run.path}; go on with --resume."
 
     def _play_at_random(self) -> None:
         """Gather what pretraining learns from, and make networks that suit it."""
-        if self.counters.phase == "collect" or not self.random_play.pieces:
-            for progress in self.random_play.collect(self._lanes(), self.budget, self.generator):
-                self._report(progress, {})
-        whole = self.random_play.joined()
+        if self.counters.phase == "collect" or not self.random_play.streams:
+            if self.run.config.ray and not self.counters.frames:
+                self.budget.begin("collect")  # Starting the collectors may have used up its time.
+            given = (self.arena, self.budget, self.generator, self._seed())
+            with closing(self.random_play.collect(*given)) as playing:
+                for progress in playing:
+                    self._report(progress, {})
+        streams = self.random_play.joined()
+        whole = side_by_side(streams)
         if not self.has_networks:
             for choose in (choose_discount, choose_limit):
                 self.monitor.say(self.run.adopt(choose(whole)))
         limit = self.run.config.policy.first_limit
-        play = cut_short(whole, limit) if limit else whole
+        play = fold([cut_short(s, limit) if limit else s for s in streams], self.budget.lanes)
         self.sources.begin_with(play)
         if not self.has_networks:
             self.run.save_episodes("episodes", Episodes(whole_episodes(play)))
@@ -171,12 +181,11 @@ class Trainer:
         self._save()
         self.random_play.delete()
         self.keeper.open_window()
-        given = (self.networks, self.generator, self._seed(), self.counters.episode_steps)
-        with open_collector(self.simulator, self.stop, *given) as collector:
+        given = (self.budget, self.generator, self._seed(), self.networks)
+        with self.arena.collector(*given) as collector:
             checked = progress = self.budget.policy_progress()
             ordered = self._order(collector, update_seconds := 0.0)
-            while ordered:
-                rollout = self._take(collector)
+            while ordered and (rollout := self._take(collector)):
                 ordered = collector.ahead and self._order(collector, 2 * update_seconds)
                 began = time.monotonic()
                 metrics = self._learn(rollout, progress) | collector.infos
@@ -211,6 +220,7 @@ class Trainer:
         """It fills the replay at first, and some of it is kept for the belief to rehearse."""
         if self.first_play is not None:
             self._store(self.first_play)
+            self.stitcher.flush()
             if self.pretrained and self.run.config.belief.rehearsal:
                 self.run.save_episodes("rehearsal", Episodes(worth_keeping(self.first_play)))
         self.first_play = self.sources.held_out = self.sources.random = None
@@ -231,13 +241,13 @@ class Trainer:
         collector.order(self.networks.weights(), order)
         return True
 
-    def _take(self, collector: Collector) -> Rollout:
-        rollout = collector.take()
-        self.budget.spend(rollout.experience.first.numel())
+    def _take(self, collector: Collector) -> Rollout | None:
+        if rollout := collector.take():
+            self.budget.spend(rollout.experience.first.numel())
         return rollout
 
     def _learn(self, rollout: Rollout, progress: float) -> Metrics:
-        self._store(rollout.experience)
+        self._store(rollout.experience, rollout.lanes)
         self.budget.count_update()
         metrics: Metrics = {}
         for objective in self.objectives:
@@ -271,20 +281,9 @@ class Trainer:
         self.run.delete("rehearsal")
 
     def _hold_out(self, networks: Networks, is_trial: bool) -> HeldOut:
-        """A trial leaves half of the time, and half of its lanes take the most likely action."""
-        budget, began = self.budget, self.budget.elapsed()
-        until = began + (budget.last_second - began) / (1 + is_trial)
-
-        def goes_on() -> bool:
-            budget.spend(self.simulator.lanes)
-            self.stop.check()
-            return budget.elapsed() < until
-
-        if not (steps := budget.held_out_steps()):
+        if not self.budget.held_out_steps():
             return HeldOut()
-        player = Player(self._lanes(), networks, self.generator)
-        player.decisive.view(-1, self.simulator.team)[1::2] = is_trial
-        return play_held_out(player, steps, goes_on)
+        return self.arena.hold_out(self.budget, self.generator, self._seed(), networks, is_trial)
 
     def _take_on(self, networks: Networks, repairs: Repairs, scores: Scores) -> None:
         self.networks, self.has_networks = networks.to(self.device), True
@@ -294,15 +293,12 @@ class Trainer:
         self.phases: list[Phase] = [*self.pretrained, "policy"]
         self.keeper = Keeper(self.run, self.budget, scores, self.shared, self.objectives)
 
-    def _store(self, experience: Experience) -> None:
+    def _store(self, experience: Experience, lanes: torch.Tensor | None = None) -> None:
         if any(objective.reads_replay for objective in self.objectives):
-            self.sources.store(experience)
+            self.stitcher.store(experience, None if lanes is None else lanes.tolist())
 
     def _seed(self) -> int:
         return int(self.seeds.integers(2**31))
-
-    def _lanes(self) -> Lanes:
-        return Lanes(self.simulator, self._seed(), self.run.config.clock, self.device, self.stop)
 
     def _report(self, progress: float, metrics: Metrics) -> None:
         self.monitor.report(self.run, self.counters, progress, metrics)

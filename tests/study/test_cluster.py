@@ -1,65 +1,205 @@
-"""A sweep on a real Ray cluster of two nodes, one of which is stopped midway."""
+"""Training and sweeps on one real Ray cluster, whose second node comes and goes."""
 
+import inspect
 import json
-import os
-import secrets
-import subprocess
-import sys
-from pathlib import Path
+import signal
+import socket
+from subprocess import PIPE
 
 import pytest
+import torch
 
 from believer.errors import BelieverError
 from believer.evaluate import evaluate
 from believer.study import sweep
-from believer.train import Run
+from believer.train import Run, train
+from believer.train.config.settings import flatten
+from benchmarks.cluster.nodes import ADDRESS, Cluster, has_namespaces, innermost, wait_for
 from tests.train import toys
 
-# Ray listens on every interface and leaves processes behind, so it gets namespaces of its own.
-ALONE = "unshare --map-root-user --net --pid --fork --kill-child --mount-proc".split()  # noqa: SIM905
+ENVIRONMENT = """
+import os, pathlib, tempfile, time
+from toys import Recall
+
+class Watched(Recall):
+    "It leaves marks in its node's temporary folder, and reads there how long a step takes."
+    level = 0
+
+    def __init__(self, fails=False):
+        super().__init__()
+        self.node = pathlib.Path(tempfile.gettempdir()) if "TMPDIR" in os.environ else None
+        self.mark("gpus", os.environ.get("CUDA_VISIBLE_DEVICES", "all"))
+        assert not fails, "out of order"
+
+    def mark(self, name, text=""):
+        if self.node:
+            (self.node / name).write_text(text)
+
+    def step(self, action):
+        if not self.node:
+            time.sleep(0.001)
+        elif (self.node / "delay").exists():
+            self.mark("stepped")
+            time.sleep(float((self.node / "delay").read_text() or 0))
+        *rest, info = super().step(action)
+        return *rest, info | {"level": self.level}
+
+    def close(self):
+        self.mark("closed")
+"""
 PLAN = """
 methods = ["recurrent"]
-seeds = 2
+seeds = 1
 episodes = 200
-settings = { frames = 80_000, lanes = 32, policy.horizon = 32, policy.minibatch = 1024, collect.frames = 2000, policy.layers = [16], belief.memory = 16 }
-tasks = [{ task = "mine/toys.py:Recall" }, { task = "t-mase", seeds = 1 }]
+settings = { frames = 20_000, lanes = 32, policy.horizon = 16, policy.minibatch = 256, policy.rate = 0.01, policy.layers = [16], belief.memory = 16 }
+tasks = [
+    { task = "mine/watched.py:Watched", label = "failing", settings.env_args.fails = true },
+    { task = "mine/watched.py:Watched" },
+]
 """  # noqa: E501
+HOOKED = """
+import json, sys
+from believer.train import train
+from watched import Watched
+
+seen = []
+
+def on_progress(progress):
+    seen.append([progress.metrics["info/level"], progress.call("level")])
+    progress.set("level", 7)
+
+settings = json.loads(sys.argv[2])
+train(lambda: Watched(), "hooked", overrides=settings, ray=sys.argv[1], callback=on_progress)
+print(json.dumps(seen))
+"""
 
 
-def test_a_sweep_outlives_a_node_and_needs_no_shared_files(tmp_path):
-    if subprocess.run([*ALONE, "true"], check=False).returncode:
+@pytest.fixture(scope="module")
+def cluster():
+    if not has_namespaces():
         pytest.skip("this machine gives no namespaces")
-    project = tmp_path / "project"
-    (project / "mine").mkdir(parents=True)
-    (project / "mine/toys.py").write_text(Path(toys.__file__).read_text())
-    (project / "plan.toml").write_text(PLAN)
-    # Without this file, Ray's head asks the cloud's metadata service where it is running.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
-    local = {
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
-    }
-    subprocess.run(
-        [*ALONE, sys.executable, Path(__file__).with_name("two_nodes.py"), project],
-        env=os.environ | local | {"HOME": str(tmp_path)},
-        cwd=tmp_path,
-        check=True,
-        timeout=400,
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("TMPDIR", raising=False)
+        patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        with Cluster(cpus=1, gpus=1) as started:
+            (mine := started.project / "mine").mkdir()
+            imports = "import gymnasium, numpy as np\nfrom gymnasium import spaces\n"
+            (mine / "toys.py").write_text(imports + inspect.getsource(toys.Recall))
+            (mine / "watched.py").write_text(ENVIRONMENT)
+            yield started
+
+
+def delay(node, seconds):
+    (node.scratch / "delay").write_text(str(seconds))
+
+
+def until(process, condition):
+    wait_for(lambda: condition() or process.poll() is not None)
+    assert process.poll() is None
+
+
+def frames_of(run):
+    return max((row["frames"] for row in run.metrics() if row["phase"] == "policy"), default=0)
+
+
+def test_a_run_uses_a_node_that_joins_outlives_it_and_resumes_after_a_signal(cluster):
+    out, task = cluster.project / "run", f"{cluster.project}/mine/watched.py:Watched"
+    quick = [f"--set={key}={json.dumps(value)}" for key, value in flatten(toys.QUICK).items()]
+    quick = [word for word in quick if "workers" not in word]
+    command = ["-m", "believer", "train", task, "--out", out]
+    process = cluster.python(*command, "--ray", ADDRESS, "--frames=16000", *quick, stderr=PIPE)
+    until(process, (out / "episodes.safetensors").exists)
+    delay(cluster.head, 0.05)
+    node = cluster.add_node(cpus=1)
+    delay(node, 0.001)
+    until(process, (node.scratch / "stepped").exists)
+    assert (cluster.head.scratch / "gpus").read_text() == ""
+    assert len(cluster.head.work()) == 1 + 4  # Its steps wait, so it has worker processes.
+    run, before = Run.open(out), frames_of(Run.open(out))
+    until(process, lambda: frames_of(run) > before)
+    node.kill()
+    delay(cluster.head, 0.02)
+    before = frames_of(run)
+    until(process, lambda: frames_of(run) >= before + 1024)
+    innermost(process).send_signal(signal.SIGTERM)
+    said = process.communicate()[1]
+    assert "stopped by SIGTERM\nProgress is saved" in said
+    assert (cluster.head.scratch / "closed").exists()
+    wait_for(lambda: not cluster.head.work(), seconds=10)
+
+    (cluster.head.scratch / "delay").unlink()
+    earlier = run.metrics()
+    assert cluster.python(*command, "--resume").wait() == 0
+    header = run.load("last").header
+    assert run.metrics()[: len(earlier)] == earlier
+    assert 15_000 < header.counters.frames <= 16_000
+    assert 0.9 < header.scores.training.mean_return <= 1
+    assert 0.9 < header.scores.earned.mean_return <= 1
+    assert header.scores.random.mean_return == pytest.approx(1 / 3, abs=0.1)
+
+
+def test_replay_and_hooks_work_from_another_machine_beside_a_collector_that_crawls(cluster):
+    node = cluster.add_node(cpus=1)
+    delay(node, 0.1)  # At that pace, half of the frames would take three minutes.
+    (script := cluster.project / "mine/hooked.py").write_text(HOOKED)
+    replay = {"algorithm": "replay", "method": "recurrent", "frames": 3500, "lanes": 8}
+    settings = flatten(toys.QUICK) | replay | {"replay.reuse": 16, "replay.rate": 0.005}
+    process = cluster.python(script, ADDRESS, json.dumps(settings), outside=True, stdout=PIPE)
+    seen = json.loads(process.communicate()[0])
+    node.kill()
+    assert seen[0][0] == 0
+    assert seen[-1] == [7, [7, 7]]
+    run = Run.open(cluster.project / "hooked")
+    assert run.load("last").header.scores.earned.mean_return > 0.7
+    stored = [run.load_episodes(file.stem).experience for file in run.pieces("replay")]
+    (cue, time), first = (
+        torch.cat([each.state[0] for each in stored])[:, 0].T,
+        torch.cat([each.first for each in stored])[:, 0],
     )
-
-    *good, bad = json.loads((project / "out/results.json").read_text())
-    assert "did you mean 't-maze'" in bad["error"]
-    assert len(good) == 2
-    for result in good:
-        folder = project / "out/runs" / result["run"]
-        assert Run.open(folder / "run").finished
-        assert result["score"]["mean_return"] > 0.8
-        assert evaluate(folder / "model.onnx", toys.Recall, episodes=200).mean_return > 0.8
+    assert len(first) > 3000
+    assert (first[1:] | ((time.diff() == 1) & (cue.diff() == 0))).all()
 
 
-@pytest.mark.parametrize(("address", "cause"), [("127.0.0.1:1", "refused"), ("head", "HOST:PORT")])
-def test_a_wrong_address_is_refused_at_once(address, cause, tmp_path):
+def test_a_sweep_from_another_machine_reserves_its_gpus_and_resumes_a_lost_run(cluster):
+    node = cluster.add_node(cpus=1)
+    (cluster.project / "plan.toml").write_text(PLAN)
+    delay(node, 0.0005)
+    words = ["-m", "believer", "sweep", "plan.toml", "--out", "out", "--ray", ADDRESS]
+    process = cluster.python(*words, outside=True)
+    runs = cluster.project / "out/runs"
+    until(process, lambda: list(runs.glob("*/run/last.safetensors")))
+    node.kill()
+    (run,) = map(Run.open, runs.glob("*/run"))
+    assert not run.finished
+    earlier = run.metrics()[:10]  # With their times, which no second start would repeat.
+    assert process.wait() == 1
+
+    bad, good = json.loads((cluster.project / "out/results.json").read_text())
+    assert "out of order" in bad["error"]
+    assert (node.scratch / "gpus").read_text() == ""
+    assert (cluster.head.scratch / "gpus").read_text() == "0"
+    assert run.finished
+    assert run.metrics()[:10] == earlier
+    assert not run.pieces("play")
+    assert good["score"]["mean_return"] > 0.8
+    assert evaluate(run.path.parent / "model.onnx", toys.Recall, episodes=200).mean_return > 0.8
+    wait_for(lambda: not cluster.head.work(), seconds=10)
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as ours:  # Bound, so that it is no one else's, but not listening.
+        ours.bind(("127.0.0.1", 0))
+        yield ours.getsockname()[1]
+
+
+@pytest.mark.parametrize(("form", "cause"), [("127.0.0.1:{}", "refused"), ("head", "HOST:PORT")])
+def test_a_wrong_address_is_refused_at_once(form, cause, closed_port, tmp_path):
+    address = form.format(closed_port)
     (tmp_path / "plan.toml").write_text(PLAN)
-    with pytest.raises(BelieverError, match=f"cannot join the Ray cluster at {address}.*{cause}"):
+    refused = f"cannot join the Ray cluster at {address}.*{cause}"
+    with pytest.raises(BelieverError, match=refused):
         sweep(tmp_path / "plan.toml", tmp_path / "out", ray=address)
+    with pytest.raises(BelieverError, match=refused):
+        train("tiger", tmp_path / "run", ray=address, quiet=True)
+    assert not (tmp_path / "run").exists()

@@ -20,6 +20,7 @@ class Episodes:
 
     experience: Experience  # [T, B]
     exact: dict[str, Tensor] = field(default_factory=dict)
+    stream: int = 0  # Of a piece of random play: which of a cluster's collectors played it.
 
     def exact_rows(self) -> Tensor:
         """Where the frames with an exact belief lie in the flattened experience."""
@@ -29,8 +30,10 @@ class Episodes:
         return candidates.split(self.exact["owner"].bincount().tolist())
 
     def named(self) -> dict[str, Tensor]:
-        return self.experience.named() | with_prefix("exact", self.exact)
+        stream = {"stream": torch.tensor(self.stream)} if self.stream else {}
+        return self.experience.named() | with_prefix("exact", self.exact) | stream
 
     @classmethod
     def from_named(cls, named: dict[str, Tensor]) -> Self:
-        return cls(Experience.from_named(named), under_prefix("exact", named))
+        stream = int(named.get("stream", 0))
+        return cls(Experience.from_named(named), under_prefix("exact", named), stream)

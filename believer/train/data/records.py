@@ -7,6 +7,7 @@ from typing import Any, Self, dataclass_transform
 
 import numpy as np
 import optree
+import safetensors.numpy
 import torch
 from torch import Tensor
 
@@ -19,6 +20,15 @@ def to_tensor(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
         return array.to(device)
     wide_unsigned = array.dtype.kind == "u" and array.itemsize > 1
     return torch.from_numpy(array.astype(np.int64) if wide_unsigned else array).to(device)
+
+
+def to_bytes(named: Mapping[str, Tensor]) -> bytes:
+    arrays = {name: tensor.detach().cpu().contiguous().numpy() for name, tensor in named.items()}
+    return safetensors.numpy.save(arrays)
+
+
+def from_bytes(content: bytes) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(a) for name, a in safetensors.numpy.load(content).items()}
 
 
 def with_prefix(prefix: str, named: Mapping[Any, Tensor]) -> dict[str, Tensor]:
@@ -45,8 +55,8 @@ class Record:
         return records[0].map(lambda *tensors: torch.stack(tensors), *records[1:])
 
     @classmethod
-    def concatenate(cls, records: Sequence[Self]) -> Self:
-        return records[0].map(lambda *tensors: torch.cat(tensors), *records[1:])
+    def concatenate(cls, records: Sequence[Self], dim: int = 0) -> Self:
+        return records[0].map(lambda *tensors: torch.cat(tensors, dim), *records[1:])
 
     def flatten(self) -> Self:
         return self.map(lambda tensor: tensor.flatten(0, 1))

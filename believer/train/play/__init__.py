@@ -1,1 +1,1 @@
-"""Playing the simulator: at random, and with the agent in this process or in a fork."""
+"""Playing the simulator, at random and with the agent: here, in a fork, or on a cluster."""

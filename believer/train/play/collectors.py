@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, Protocol
 
-import safetensors.numpy
 import torch
 from torch import Tensor
 
 from believer.envs.forks import CAN_FORK, Fork, seed_global_generators, shared_array, usable_cores
-from believer.envs.hooks import Call
+from believer.envs.hooks import Call, Sums
 from believer.envs.simulator import Simulator
 from believer.train.config.schema import Config
+from believer.train.data.records import from_bytes, to_bytes
 from believer.train.data.rollout import Rollout
 from believer.train.networks.bundle import Networks
 from believer.train.play.cuts import Cuts
@@ -40,8 +40,8 @@ class Collector(Protocol):
 
     def order(self, weights: list[Tensor], order: Order) -> None: ...
 
-    def take(self) -> Rollout:
-        """The rollout that was last ordered."""
+    def take(self) -> Rollout | None:
+        """The rollout that was last ordered, unless the budget ran out before it came."""
 
     def call(self, call: Call) -> list[Any]:
         """Make a call on the environments, once any rollout in play has ended."""
@@ -76,8 +76,7 @@ class LocalCollector:
 
     def _take_infos(self) -> dict[str, float]:
         with self.player.lanes.waiting():
-            sums = self.player.lanes.simulator.take_infos()
-        return {f"{INFO}{name}": total / count for name, (total, count) in sums.items()}
+            return mean_infos(self.player.lanes.simulator.take_infos())
 
 
 class ForkedCollector:
@@ -106,7 +105,7 @@ class ForkedCollector:
                 local.order(own, Order(*order))
                 named = local.take().named()
                 named |= {k: torch.tensor(v, dtype=torch.double) for k, v in local.infos.items()}
-                return safetensors.numpy.save({k: t.contiguous().numpy() for k, t in named.items()})
+                return to_bytes(named)
 
             return {"play": play, "call": lambda *parts: local.call(Call(*parts))}
 
@@ -119,9 +118,9 @@ class ForkedCollector:
         self.fork.ask("play", *order)
 
     def take(self) -> Rollout:
-        arrays, self._played = safetensors.numpy.load(self._played or self._answer()), None
+        arrays, self._played = from_bytes(self._played or self._answer()), None
         self.infos = {name: a.item() for name, a in arrays.items() if name.startswith(INFO)}
-        return Rollout.from_named({name: torch.from_numpy(a) for name, a in arrays.items()})
+        return Rollout.from_named(arrays)
 
     def call(self, call: Call) -> list[Any]:
         if self.fork.owes_answer:
@@ -134,6 +133,26 @@ class ForkedCollector:
     def _answer(self) -> Any:
         with self.stop.waiting():
             return self.fork.answer()
+
+
+def mean_infos(sums: Sums) -> dict[str, float]:
+    return {f"{INFO}{name}": total / count for name, (total, count) in sums.items()}
+
+
+def training_player(
+    simulator: Simulator,
+    stop: Stop | None,
+    networks: Networks,
+    generator: torch.Generator,
+    seed: int,
+    episode_steps: int,
+) -> Player:
+    """In lanes that have just been reset, and whose episodes training may cut."""
+    config = networks.config
+    lanes = Lanes(simulator, seed, config.clock, generator.device, stop)
+    limits = (simulator.time_limit, config.policy.first_limit)
+    lanes.cuts = Cuts(simulator.lanes, episode_steps, *limits, seed)
+    return Player(lanes, networks, generator)
 
 
 @torch.no_grad()
@@ -156,11 +175,7 @@ def open_collector(
     config, opener = networks.config, simulator.opener_for_fork()
 
     def player_of(played: Simulator) -> Player:
-        lanes = Lanes(played, seed, config.clock, generator.device, stop)
-        lanes.cuts = Cuts(
-            played.lanes, episode_steps, played.time_limit, config.policy.first_limit, seed
-        )
-        return Player(lanes, networks, generator)
+        return training_player(played, stop, networks, generator, seed, episode_steps)
 
     if opener is None or not _overlaps(config, generator.device):
         yield LocalCollector(player_of(simulator))

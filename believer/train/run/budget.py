@@ -33,6 +33,7 @@ class Budget:
     def __init__(self, config: Config, counters: Counters, lanes: int, started: float) -> None:
         """`started` is when this process began work, by time.monotonic."""
         self.counters, self.lanes = counters, lanes
+        self.lanes_at_work = lanes  # A cluster may play more, but holds out only as many.
         self.frames = config.frames or float("inf")
         self.all_seconds = seconds = 60 * (config.minutes or float("inf"))
         self.last_second = max(seconds - EXIT_SECONDS, 0.9 * seconds)  # Held-out play stops here.
@@ -44,7 +45,8 @@ class Budget:
         """When learning stops."""
         counters, (least, most) = self.counters, CLOSING_TIME_SHARES
         frames, began = counters.policy_began or (counters.frames, 0)
-        step = self.lanes * (counters.seconds - began) / max(counters.frames - frames, 1)
+        lanes = max(self.lanes, self.lanes_at_work)
+        step = lanes * (counters.seconds - began) / max(counters.frames - frames, 1)
         playing = 2 * self.trial_steps() * step if counters.frames > frames else 0
         closing = (CLOSING_SECONDS + playing) / self.all_seconds
         return self.all_seconds * (1 - min(max(closing, least), most))
@@ -103,6 +105,11 @@ class Budget:
     def held_out_steps(self) -> int:
         left = (self.frames - self.counters.frames) / self.lanes
         return int(max(0, min(left, self.trial_steps())))
+
+    def held_out_until(self, is_trial: bool) -> float:
+        """A trial leaves half of the time."""
+        now = self.elapsed()
+        return now + (self.last_second - now) / (1 + is_trial)
 
     def _learning_frames(self) -> float:
         return self.frames - 2 * self.trial_steps() * self.lanes

@@ -59,7 +59,7 @@ class Keeper:
         latest weights have not played yet, so they only become the next candidate.
         """
         scores, board = self.scores, self.board
-        board.record(rollout.experience, rollout.cut)
+        board.record(rollout.experience, rollout.cut, rollout.lanes)
         if board.longest > self.budget.counters.episode_steps:
             self._note_longer_episode(board.longest)
         if (score := board.score()) is None:

@@ -1,5 +1,7 @@
 """Scores the ordinary play of training, a window at a time."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from torch import Tensor
 
@@ -9,6 +11,10 @@ from believer.train.run.scores import score_of
 
 MIN_EPISODES = 100
 MIN_LONG_EPISODES, LONG_WINDOW = 16, 32_000  # Fewer serve once a window has this many frames.
+ABSENCE = 4  # Turns of all lanes, after which a cluster's slow or lost lane is not waited for.
+ALL = slice(None)
+
+Places = slice | np.ndarray
 
 
 class Scoreboard:
@@ -21,6 +27,7 @@ class Scoreboard:
         self.per_step = per_step
         self.running, self.steps = np.zeros(lanes), np.zeros(lanes, np.int64)
         self.spoiled = np.ones(lanes, dtype=bool)
+        self.columns, self.last_seen = 0, np.zeros(lanes, np.int64)  # By a count of columns.
         self.longest = 0  # Of the episodes that ended by themselves.
         self.window: list[float] = []
         self.turn_over()
@@ -31,27 +38,54 @@ class Scoreboard:
         self.waiting = np.ones(lanes, dtype=bool)
         self.rewards, self.frames = np.zeros(lanes), np.zeros(lanes, np.int64)
 
-    def record(self, played: Experience, cut: Tensor) -> None:
-        columns = (played.reward, played.ended, played.oracle, cut)
-        for step in zip(*(column.cpu().numpy() for column in columns), strict=True):
-            self.record_step(*step)
-        self.waiting &= played.counted.any(0).cpu().numpy()  # An agent may be away for good.
+    def record(self, played: Experience, cut: Tensor, lanes: Tensor | None = None) -> None:
+        """On a cluster, `lanes` names the lane that each column continues."""
+        tensors = (played.reward, played.ended, played.oracle, cut, played.counted)
+        *arrays, counted = (tensor.cpu().numpy() for tensor in tensors)
+        for columns, at in [(ALL, ALL)] if lanes is None else self._turns(lanes.cpu().numpy()):
+            for reward, ended, oracle, was_cut in zip(
+                *(a[:, columns] for a in arrays), strict=True
+            ):
+                self.record_step(reward, ended, oracle, was_cut, at)
+            self.waiting[at] &= counted[:, columns].any(0)  # An agent may be away for good.
+        self.waiting &= self.columns - self.last_seen <= ABSENCE * len(self.waiting)
         self.per_step &= not self._has_episodes
 
+    def _turns(self, lanes: np.ndarray) -> Iterator[tuple[Places, Places]]:
+        """Columns and their lanes, so that no lane comes twice in one turn."""
+        if (more := lanes.max() + 1 - len(self.running)) > 0:
+            for name in ("running", "steps", "rewards", "frames", "last_seen"):
+                setattr(self, name, np.pad(getattr(self, name), (0, more)))
+            self.spoiled, self.waiting = (
+                np.pad(flags, (0, more), constant_values=True)
+                for flags in (self.spoiled, self.waiting)
+            )
+        self.columns += len(lanes)
+        self.last_seen[lanes] = self.columns
+        left = np.arange(len(lanes))
+        while len(left):
+            at, earliest = np.unique(lanes[left], return_index=True)
+            yield left[earliest], at
+            left = np.delete(left, earliest)
+
     def record_step(
-        self, reward: np.ndarray, ended: np.ndarray, oracle: np.ndarray, cut: np.ndarray
+        self,
+        reward: np.ndarray,
+        ended: np.ndarray,
+        oracle: np.ndarray,
+        cut: np.ndarray,
+        at: Places = ALL,
     ) -> None:
-        self.running += reward
-        self.steps += 1
-        self.rewards += reward * ~oracle
-        self.frames += ~oracle
-        self.spoiled |= oracle | cut
-        counts = ended & ~self.spoiled
-        self.window += self.running[counts].tolist()
-        self.longest = int(self.steps.max(initial=self.longest, where=ended & ~cut))
-        self.spoiled &= ~ended
-        self.running[ended] = self.steps[ended] = 0
-        self.waiting &= ~(counts | oracle)
+        running, steps = self.running[at] + reward, self.steps[at] + 1
+        self.rewards[at] += reward * ~oracle
+        self.frames[at] += ~oracle
+        spoiled = self.spoiled[at] | oracle | cut
+        counts = ended & ~spoiled
+        self.window += running[counts].tolist()
+        self.longest = int(steps.max(initial=self.longest, where=ended & ~cut))
+        running[ended] = steps[ended] = 0
+        self.running[at], self.steps[at], self.spoiled[at] = running, steps, spoiled & ~ended
+        self.waiting[at] &= ~(counts | oracle)
 
     @property
     def _has_episodes(self) -> bool:

@@ -1,0 +1,99 @@
+"""The user's files that a cluster's nodes need. They travel as a zip file."""
+
+import functools
+import hashlib
+import io
+import os
+import site
+import sys
+import sysconfig
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from believer.envs.discovery.naming import TaskName
+from believer.errors import BelieverError
+
+MAX_BYTES = 1 << 28
+
+
+def module_files(folder: Path, name: str) -> Iterator[Path]:
+    """The files in `folder` of the module, or of the whole package, that `name` begins with."""
+    top = name.partition(".")[0]
+    yield from folder.glob(f"{top}.py")
+    yield from (folder / top).rglob("*.py")
+
+
+def on_node(name: str) -> str:
+    """What `file.py:callable` is called in the folder that a node unzips into."""
+    place, _, member = name.rpartition(":")
+    if not place.endswith(".py") or _is_below(Path(place)):
+        return name
+    folder = hashlib.sha256(bytes(Path(place).resolve().parent)).hexdigest()[:8]
+    return f".{folder}/{Path(place).name}:{member}"
+
+
+def zip_sources(code: Iterable[TaskName], env_args: Mapping[str, Any]) -> bytes:
+    """Each piece of `code` that is not installed, with the modules and packages beside it, and the
+    files below the current folder that `env_args` name.
+    """
+    named = (Path(value) for value in env_args.values() if isinstance(value, str))
+    files = {file: file for file in named if _is_below(file) and os.path.isfile(file)}
+    for each in code:
+        place = each.rpartition(":")[0] if isinstance(each, str) else _module_of(each)
+        if isinstance(each, str) and place.endswith(".py"):
+            folder, there = Path(place).parent, Path(on_node(each).rpartition(":")[0]).parent
+            files |= {there / file.relative_to(folder): file for file in _code_in(folder)}
+        elif place and (home := _home_of(place)):
+            found = (*_code_in(home), *module_files(home, place))
+            files |= {file.relative_to(home): file for file in found}
+    sizes = {file: file.stat().st_size for file in files.values() if file.is_file()}
+    if sum(sizes.values()) > MAX_BYTES:
+        raise BelieverError(
+            f"over {MAX_BYTES >> 20} MB would be sent to each node, "
+            f"{max(sizes, key=sizes.__getitem__)} above all; put it there, and give its full path"
+        )
+    return zip_files({name: file for name, file in files.items() if file in sizes})
+
+
+def zip_files(files: Mapping[Path, Path]) -> bytes:
+    """Each file under its key. One that has just been deleted is left out."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, file in files.items():
+            with suppress(FileNotFoundError):  # It is read at one go, since it may be replaced.
+                archive.writestr(name.as_posix(), file.read_bytes())
+    return content.getvalue()
+
+
+def unzip(content: bytes, folder: Path) -> None:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        archive.extractall(folder)
+
+
+def _is_below(path: Path) -> bool:
+    return not path.is_absolute() and ".." not in path.parts
+
+
+def _code_in(folder: Path) -> Iterator[Path]:
+    yield from folder.glob("*.py")
+    for marker in folder.glob("*/__init__.py"):
+        if marker.parent.name != "believer":
+            yield from marker.parent.rglob("*.py")
+
+
+def _module_of(task: Any) -> str:
+    return _module_of(task.func) if isinstance(task, functools.partial) else task.__module__
+
+
+def _home_of(module: str) -> Path | None:
+    """The folder that a module is imported from, unless it is an installed one."""
+    if module == "__main__":  # A notebook has no file.
+        return Path(getattr(sys.modules[module], "__file__", "notebook")).parent
+    installed = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
+    for folder in (*sys.path, os.curdir):
+        if any(module_files(Path(folder), module)):
+            return None if folder in installed else Path(folder)
+    return None

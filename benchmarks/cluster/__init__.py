@@ -1,0 +1,1 @@
+"""Play on a Ray cluster: its speed, its returns, and nodes that come and go."""
