@@ -29,7 +29,7 @@ def has_namespaces() -> bool:
     return not subprocess.run([*ALONE, "true"], check=False).returncode
 
 
-def wait_for(condition: Callable[[], Any], seconds: float = 300) -> Any:
+def wait_for(condition: Callable[[], Any], seconds: float = 200) -> Any:
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > deadline:
@@ -38,25 +38,29 @@ def wait_for(condition: Callable[[], Any], seconds: float = 300) -> Any:
     return result
 
 
+def _kill(process: psutil.Popen) -> None:
+    if process.poll() is None:
+        for each in [*reversed(process.children(recursive=True)), process]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                each.kill()
+        process.wait()
+
+
 class Node:
     def __init__(self, process: psutil.Popen, scratch: Path) -> None:
         self.process, self.scratch = process, scratch  # Its temporary files are in that folder.
 
-    def work(self) -> list[psutil.Process]:
+    def work(self) -> set[psutil.Process]:
         """Our actors, and whatever they have started."""
-        found = []
+        found = set()
         for process in self.process.children(recursive=True):
             with contextlib.suppress(psutil.Error):
                 if " ".join(process.cmdline()).startswith(("ray::Node", "ray::Runner")):
-                    found += [process, *process.children(recursive=True)]
+                    found |= {process, *process.children(recursive=True)}
         return found
 
     def kill(self) -> None:
-        for process in reversed(self.process.children(recursive=True)):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-        self.process.kill()
-        self.process.wait()
+        _kill(self.process)
 
 
 class Cluster:
@@ -73,6 +77,7 @@ class Cluster:
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "GRPC_ENABLE_FORK_SUPPORT": "0",  # With it, the head's forks sometimes die.
             "HOME": str(home),
             "PYTHONPATH": str(Path(__file__).parents[2]),
         }
@@ -82,6 +87,7 @@ class Cluster:
         self._holder = psutil.Popen([*ALONE, "bash", "-c", script], **pipes)
         self._holder.stdout.readline()
         (self._first,) = self._holder.children()
+        self._entered: list[psutil.Popen] = []
         self.head = self._start(cpus, gpus, "--head", "--include-dashboard=false", IMPATIENT)
 
     def add_node(self, cpus: int, gpus: int = 0) -> Node:
@@ -92,19 +98,15 @@ class Cluster:
         apart = ["unshare", *OWN_PROCESSES] if outside else []
         return self._enter(*apart, "env", "-C", self.project, sys.executable, *words, **options)
 
-    def processes(self) -> list[str]:
-        """The command lines of all that runs in it, orphans included."""
-        own, lines = os.readlink(f"/proc/{self._first.pid}/ns/net"), []
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error, OSError):
-                if os.readlink(f"/proc/{process.pid}/ns/net") == own:
-                    lines.append(" ".join(process.cmdline()))
-        return lines
+    def keep_only_head(self) -> None:
+        for process in self._entered[1:]:
+            _kill(process)
 
     def _enter(self, *words: object, **options: Any) -> psutil.Popen:
         inside = ["nsenter", f"--target={self._first.pid}", "--preserve-credentials", "-U", "-n"]
         command = [*inside, "-p", "-m", *map(str, words)]
-        return psutil.Popen(command, env=self._environment, text=True, **options)
+        self._entered.append(psutil.Popen(command, env=self._environment, text=True, **options))
+        return self._entered[-1]
 
     def _start(self, cpus: int, gpus: int, *options: str) -> Node:
         scratch = Path(tempfile.mkdtemp(dir=self._home, prefix=""))
@@ -124,9 +126,9 @@ class Cluster:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._first.kill()
         self._holder.communicate()
-        self.head.process.wait()
+        for process in self._entered:
+            process.wait()
         self._folder.cleanup()
 
 

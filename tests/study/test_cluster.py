@@ -75,7 +75,7 @@ print(json.dumps(seen))
 
 
 @pytest.fixture(scope="module")
-def cluster():
+def shared_cluster():
     if not has_namespaces():
         pytest.skip("this machine gives no namespaces")
     with pytest.MonkeyPatch.context() as patch:
@@ -87,6 +87,13 @@ def cluster():
             (mine / "toys.py").write_text(imports + inspect.getsource(toys.Recall))
             (mine / "watched.py").write_text(ENVIRONMENT)
             yield started
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    yield shared_cluster
+    shared_cluster.keep_only_head()
+    (shared_cluster.head.scratch / "delay").unlink(missing_ok=True)
 
 
 def delay(node, seconds):
@@ -146,7 +153,6 @@ def test_replay_and_hooks_work_from_another_machine_beside_a_collector_that_craw
     settings = flatten(toys.QUICK) | replay | {"replay.reuse": 16, "replay.rate": 0.005}
     process = cluster.python(script, ADDRESS, json.dumps(settings), outside=True, stdout=PIPE)
     seen = json.loads(process.communicate()[0])
-    node.kill()
     assert seen[0][0] == 0
     assert seen[-1] == [7, [7, 7]]
     run = Run.open(cluster.project / "hooked")

@@ -9,7 +9,7 @@ import pytest
 
 from believer.errors import BelieverError
 from believer.train.play import shipping
-from believer.train.play.shipping import on_node, unzip, zip_sources
+from believer.train.play.shipping import on_node, own_modules, unzip, zip_sources
 
 FILES = "sims/plant.py sims/parts/__init__.py sims/parts/pump.py sims/secret.txt town.py map.csv"
 
@@ -43,7 +43,11 @@ def test_a_file_from_elsewhere_has_another_name_on_a_node(form, sent):
 def test_a_module_goes_unless_it_is_installed(sent, monkeypatch):
     assert not sent("tiger", "CartPole-v1", "minigrid:MiniGrid-Empty-5x5-v0", gymnasium.make)
     monkeypatch.syspath_prepend(Path.cwd())
-    assert sent(functools.partial(importlib.import_module("town").make)) == {"town.py"}
+    town = importlib.import_module("town")
+    assert on_node(town.make) == "town:make"
+    assert on_node(nameless := functools.partial(town.make)) is nameless
+    assert own_modules(nameless) == [town]
+    assert sent(nameless) == {"town.py"}
     assert "sims/parts/pump.py" in sent("sims.plant:make")
 
 

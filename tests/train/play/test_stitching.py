@@ -125,7 +125,7 @@ def test_pieces_side_by_side_have_the_advantages_that_they_had_apart():
 
 
 def test_a_kept_replay_goes_from_one_machine_to_a_cluster_and_back(tmp_path):
-    small = {"algorithm": "replay", "method": "memoryless", "lanes": 4, "replay": {"reuse": 1}}
+    small = {"algorithm": "replay", "method": "asymmetric", "lanes": 4, "replay": {"reuse": 1}}
     run = quickly(Recall, tmp_path, frames=1000, **small)
     run.config = settings.changed(run.config, {"ray": "auto"})
     kept = KeptReplay(run, sources := Sources(10_000, None))

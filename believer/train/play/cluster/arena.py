@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import ray
+import ray.cloudpickle
 import torch
 from torch import Tensor
 
@@ -28,12 +29,12 @@ from believer.train.data.rollout import Rollout
 from believer.train.networks.bundle import Networks
 from believer.train.play.arena import RandomPieces
 from believer.train.play.cluster.fleet import Fleet
-from believer.train.play.cluster.joining import joined
+from believer.train.play.cluster.joining import joined, last_line
 from believer.train.play.cluster.node import SLICE_SECONDS, fingerprint
 from believer.train.play.cluster.shift import Shift
 from believer.train.play.collectors import LEAST_STEPS, Order, mean_infos
 from believer.train.play.held_out import HeldOut, Recording, summarise, unpack_beliefs
-from believer.train.play.shipping import on_node, zip_sources
+from believer.train.play.shipping import on_node, own_modules, zip_sources
 from believer.train.run.budget import Budget
 from believer.train.run.folder import Run
 from believer.train.run.stopping import Stop
@@ -71,7 +72,7 @@ class ClusterArena:
         self.pieces = max(round(lanes / self.width), 1)
 
         own = _for_nodes(config, lanes=self.width, workers=workers, threads=1)
-        sent = (sources, on_node(task) if isinstance(task, str) else task)
+        sent = (sources, _send(on_node(task)))
         self.fleet = Fleet(*sent, (own, bool(simulator.state)), self.cpus, self._wanted, stop, say)
         stack.callback(self.fleet.close)
         spaces, self.width, seconds = self.fleet.facts()  # A batch may have a size of its own.
@@ -205,6 +206,24 @@ class ClusterCollector:
 
     def call(self, call: Call) -> list[Any]:
         return self.arena.fleet.call(call)
+
+
+def _send(task: TaskName) -> Any:
+    """A function without a name goes by Ray's means, with what it uses of the user's modules.
+
+    It may pass through the head, which has none of their files.
+    """
+    with ExitStack() as undo:
+        for module in () if isinstance(task, str) else own_modules(task):
+            ray.cloudpickle.register_pickle_by_value(module)
+            undo.callback(ray.cloudpickle.unregister_pickle_by_value, module)
+        try:
+            return ray.put(task)
+        except Exception as error:  # Whatever the objects that it holds may raise.
+            cause = last_line(error.__cause__ or error)
+            raise BelieverError(
+                f"Ray cannot send the task's function ({cause}); give it as file.py:callable"
+            ) from None
 
 
 def _for_nodes(config: Config, **changes: Any) -> str:

@@ -14,7 +14,6 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from believer.envs.discovery.naming import TaskName
 from believer.envs.hooks import Call
 from believer.envs.simulator import SimulatorError
 from believer.train.data.records import from_bytes
@@ -33,7 +32,7 @@ class Fleet:
     def __init__(
         self,
         sources: bytes,
-        task: TaskName,
+        task: Any,  # In Ray's store.
         opening: tuple[Any, ...],
         cpus: int,
         wanted: Callable[[], int],

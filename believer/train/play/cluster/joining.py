@@ -14,7 +14,7 @@ import ray
 
 from believer.errors import BelieverError
 
-CONNECT_SECONDS = 5
+CONNECT_SECONDS, TRIES = 5, 3
 CLIENT_PORT = 10001  # Where a head serves machines that are not nodes, unless it is told otherwise.
 # A node that goes down may take an actor's processes first, so their failure is told this late.
 DYING_SECONDS = 2.0
@@ -29,15 +29,28 @@ def joined(address: str) -> Iterator[None]:
             leave.callback(ray.shutdown)
             try:
                 with _keeping_handler():
-                    ray.init(_route(address), log_to_driver=False, logging_level=logging.ERROR)
+                    _connect(_route(address))
             except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-                raise BelieverError(f"cannot join the Ray cluster at {address}: {error}") from None
+                cause = last_line(error) if "Traceback" in str(error) else error
+                raise BelieverError(f"cannot join the Ray cluster at {address}: {cause}") from None
         yield
 
 
 def last_line(error: BaseException) -> str:
     """Ray's errors end with their cause."""
     return (str(error).strip() or repr(error)).splitlines()[-1]
+
+
+def _connect(address: str) -> None:
+    """The process that a head forks for a machine that is not a node sometimes dies at birth."""
+    for tries_left in reversed(range(TRIES)):
+        try:
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+            return
+        except ConnectionAbortedError:
+            if not tries_left:
+                raise
+            ray.shutdown()
 
 
 @contextmanager
