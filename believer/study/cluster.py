@@ -85,7 +85,7 @@ def run_on_ray(address: str, waiting: deque[Job], folder: Path, at_once: int | N
     sources = functools.cache(lambda named: ray.put(zip_sources(*json.loads(named))))
     with joined(address), ExitStack() as stack:
         stack.callback(_stop, running, folder)
-        remote = ray.remote(Runner)
+        remote: Any = ray.remote(Runner)
         while waiting or running:
             resources = ray.cluster_resources() if waiting else {}
             while waiting and len(running) < (at_once or resources.get("CPU", 0) + QUEUED):

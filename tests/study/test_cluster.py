@@ -16,6 +16,7 @@ from believer.train import Run, train
 from believer.train.config.settings import flatten
 from benchmarks.cluster.nodes import ADDRESS, Cluster, has_namespaces, innermost, wait_for
 from tests.train import toys
+from tests.train.test_replay_algorithm import REPLAY
 
 ENVIRONMENT = """
 import os, pathlib, tempfile, time
@@ -147,22 +148,22 @@ def test_a_run_uses_a_node_that_joins_outlives_it_and_resumes_after_a_signal(clu
 
 def test_replay_and_hooks_work_from_another_machine_beside_a_collector_that_crawls(cluster):
     node = cluster.add_node(cpus=1)
-    delay(node, 0.1)  # At that pace, half of the frames would take three minutes.
+    delay(node, 0.1)  # At that pace, half of the frames would take 100 s.
     (script := cluster.project / "mine/hooked.py").write_text(HOOKED)
-    replay = {"algorithm": "replay", "method": "recurrent", "frames": 3500, "lanes": 8}
-    settings = flatten(toys.QUICK) | replay | {"replay.reuse": 16, "replay.rate": 0.005}
+    settings = flatten(toys.QUICK) | flatten(REPLAY) | {"method": "unbiased-asymmetric"}
     process = cluster.python(script, ADDRESS, json.dumps(settings), outside=True, stdout=PIPE)
     seen = json.loads(process.communicate()[0])
+    assert (node.scratch / "stepped").exists()
     assert seen[0][0] == 0
     assert seen[-1] == [7, [7, 7]]
     run = Run.open(cluster.project / "hooked")
-    assert run.load("last").header.scores.earned.mean_return > 0.7
+    assert run.load("last").header.scores.earned.mean_return > 0.8
     stored = [run.load_episodes(file.stem).experience for file in run.pieces("replay")]
     (cue, time), first = (
         torch.cat([each.state[0] for each in stored])[:, 0].T,
         torch.cat([each.first for each in stored])[:, 0],
     )
-    assert len(first) > 3000
+    assert len(first) > 1700
     assert (first[1:] | ((time.diff() == 1) & (cue.diff() == 0))).all()
 
 
