@@ -16,6 +16,7 @@ from mjlab.envs import ManagerBasedRlEnv
 from mjlab.rl import MjlabOnPolicyRunner, RslRlVecEnvWrapper
 from mjlab.tasks.cartpole.cartpole_env_cfg import cartpole_ppo_runner_cfg, cartpole_swingup_env_cfg
 
+from believer.cli.options import parse_pairs
 from believer.evaluate import evaluate
 from believer.train import export, train
 
@@ -52,12 +53,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lanes", type=int, default=256)
     parser.add_argument("--iterations", type=int, default=500, help="Of rsl_rl.")
+    parser.add_argument("--set", action="append", help="A setting of believer's.")
     options = parser.parse_args()
     make(options.lanes).close()  # Neither should pay for compiling the kernels.
     seconds, theirs = rsl_rl(options.lanes, options.iterations)
     print(f"rsl_rl: {theirs:.1f} in {seconds:.0f} s", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        run = train(make, Path(folder) / "run", minutes=seconds / 120, lanes=options.lanes)
+        settings = {"minutes": seconds / 120, "lanes": options.lanes} | parse_pairs(options.set)
+        run = train(make, Path(folder) / "run", overrides=settings)
         model = export(run, Path(folder) / "model.onnx")
         ours = evaluate(model, make, episodes=64, most_likely=True).mean_return
     print(f"believer: {ours:.1f} in {seconds / 2:.0f} s")

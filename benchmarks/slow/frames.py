@@ -19,7 +19,7 @@ LEAST_FRAMES = 10_000
 PENDULUM = "PositionOnlyPendulumEasy"
 TASKS = [
     *(row for row in ROWS if row.name in ("tiger", "t-maze", "tracking")),
-    Row(PENDULUM, f"popgym:popgym-{PENDULUM}-v0", 1_500_000, 1, 256),
+    Row(PENDULUM, f"popgym:popgym-{PENDULUM}-v0", 600_000, 1, 256),
 ]
 
 

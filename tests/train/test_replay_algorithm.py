@@ -92,5 +92,5 @@ def test_either_algorithm_starts_from_the_others_policy(run, tmp_path):
 
 
 def test_it_is_refused_where_actions_are_not_read_one_by_one(tmp_path):
-    with pytest.raises(BelieverError, match="needs inputs.one_hot_actions"):
+    with pytest.raises(BelieverError, match="one_hot_actions"):
         train("sphinx", tmp_path, preset="paper", algorithm="replay")

@@ -22,6 +22,7 @@ REACHES, LONGEST_WINDOW, WINDOW_FRAMES = (32, 384), 256, 2048
 ATTENTION_UPDATES, PROBE_UPDATES = 100, 200
 ATTENTION_GAIN, HISTORY_GAIN, LITTLE_LEFT = 0.05, 0.1, 0.2  # Of a variance.
 SIGNIFICANT = 4  # Standard errors.
+MEASURED_FRAMES = 16_384
 MOST_PREDICTED = 256  # Of the observation's features.
 
 
@@ -71,10 +72,11 @@ class _Probe(nn.Module):
         self.blind = MLP(known, [128, 128], outputs, gain=0.1)
         self.informed = MLP(known + agent.history.context_size, [128, 128], outputs, gain=0.1)
         self.to(shared.generator.device)
-        frames, lanes = shared.sources.played.frames, shared.sources.played.lanes
-        outcomes, counted = self._outcomes(
-            frames.map(lambda tensor: tensor[: 16_384 + lanes]), lanes
-        )
+        played = shared.sources.played
+        # Whole lanes, since the first steps of many would all be the starts of episodes.
+        lanes = min(max(MEASURED_FRAMES * played.lanes // len(played), 1), played.lanes)
+        frames = played.since(played.start, lanes)
+        outcomes, counted = self._outcomes(frames.flatten(), lanes)
         self.mean = (outcomes * counted).sum(0) / counted.sum(0).clamp_min(1)
         variance = ((outcomes - self.mean).square() * counted).sum(0) / counted.sum(0).clamp_min(1)
         self.scale = torch.where(variance > 0, variance.rsqrt(), 0)

@@ -55,9 +55,9 @@ class Replay:
         rows = self._grid(self.end - len(kept.first)).flatten()
         self.frames.map(lambda old, new: old.index_copy_(0, rows, new), kept.flatten())
 
-    def since(self, time: int) -> Experience:
-        """The frames [T, B] from then on."""
-        rows = self._grid(time)
+    def since(self, time: int, lanes: int | None = None) -> Experience:
+        """The frames [T, B] from then on, of all lanes or of the first so many."""
+        rows = self._grid(time)[:, :lanes]
         return self.frames.map(lambda tensor: tensor[rows])
 
     def rows(self, times: Tensor, lanes: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from believer.envs.simulator import Simulator
 from believer.train.agent.encoders import Encoder, Rectifier
 from believer.train.agent.features import FeatureCounts, Features
 from believer.train.agent.network import AgentNetwork, Blueprint
+from believer.train.agent.sequential_vae import SequentialVAE
 from believer.train.config.schema import Config
 from believer.train.data.experience import Experience
 from believer.train.data.rollout import Percept
@@ -109,4 +110,6 @@ class Networks(nn.Module):
             networks.representation.start_from(sample.reward, survey.copies)
         if foresight := networks.agent.foresight:
             foresight.follow(sample.reward, 1)
+        if isinstance(networks.agent.inference, SequentialVAE):
+            networks.agent.inference.reward_std.fill_(sample.reward.std().item() or 1)
         return networks

@@ -25,9 +25,6 @@ class Prediction(Pretrained):
         self.optimiser = Optimiser(parameters, self.config)
         self.extra_updates = self.settings.extra_updates
 
-    def prepare(self, sample: Experience) -> None:
-        self.vae.reward_std.fill_(sample.reward.std().item() or 1)
-
     def begin(self) -> float:
         return self.settings.updates
 
