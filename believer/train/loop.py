@@ -76,8 +76,7 @@ class Trainer:
         self.sources = Sources(run.config.belief.replay, self.logged)
         self.stitcher = Stitcher(self.sources, out_of_step=bool(run.config.ray))
         self.kept_replay = KeptReplay(run, self.sources)
-        if last and last.header.counters.phase in ("policy", "done"):
-            self.kept_replay.restore(device)
+        self.kept_replay.restore(device)
         self.first_play: Experience | None = None
         self.has_networks, self.saved_at = False, time.monotonic()
         if last:

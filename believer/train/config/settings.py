@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import math
 import os
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
@@ -75,7 +76,8 @@ def resolve(task: str, chosen: Mapping[str, Any], earlier: Config | None = None)
     given = inherited | dict(chosen)
     defaults = _preset(given.get("preset", "fast"), task, given.get("algorithm")) | inherited
     if chosen.get("data") or earlier:
-        defaults["collect.frames"] = FRAMES_WITH_A_HEAD_START
+        frames = validate(_over(defaults, chosen) | {"task": task}).frames or math.inf
+        defaults["collect.frames"] = math.ceil(min(FRAMES_WITH_A_HEAD_START, frames / 5))
     return validate(_over(defaults, chosen) | {"task": task})
 
 
@@ -89,7 +91,8 @@ def left_open(
     fixed |= {"collect.frames"} if config.data else set()
     keys = [key for key in (*FROM_BUDGET, *FROM_PLAY) if key not in fixed]
     if config.init:
-        keys = [key for key in keys if key == "lanes" or (key in PACE and key in earlier)]
+        again = PACE if "algorithm" in chosen else {"lanes", *earlier}
+        keys = [key for key in keys if key in PACE and key in again]
     return keys if config.preset == "fast" else []
 
 
