@@ -1,0 +1,18 @@
+"""Trains with the settings that it is given as JSON, and prints a line after each rollout."""
+
+import json
+import sys
+import time
+
+from believer.command import collect_garbage_rarely, run_command
+from believer.train import train
+from believer.train.run.hooks import Progress
+
+
+def note(progress: Progress) -> None:
+    print(json.dumps([time.monotonic(), progress.frames, time.process_time()]), flush=True)
+
+
+collect_garbage_rarely()
+task, out, settings = sys.argv[1:]
+run_command(lambda: train(task, out, overrides=json.loads(settings), quiet=True, callback=note))
