@@ -5,7 +5,10 @@ import argparse
 from benchmarks.cluster import sections
 from benchmarks.cluster.nodes import Cluster
 
-SECTIONS = {"speed": sections.speed, "nodes": sections.nodes, "returns": sections.returns}
+SECTIONS = {
+    section.__name__: section
+    for section in (sections.speed, sections.workers, sections.nodes, sections.returns)
+}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.cluster", description=__doc__)
 parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))

@@ -3,10 +3,12 @@
 import json
 import sys
 import time
+from contextlib import suppress
 
-from believer.command import collect_garbage_rarely, run_command
+from believer.command import collect_garbage_rarely
 from believer.train import train
 from believer.train.run.hooks import Progress
+from believer.train.run.stopping import Interrupted
 
 
 def note(progress: Progress) -> None:
@@ -15,4 +17,5 @@ def note(progress: Progress) -> None:
 
 collect_garbage_rarely()
 task, out, settings = sys.argv[1:]
-run_command(lambda: train(task, out, overrides=json.loads(settings), quiet=True, callback=note))
+with suppress(Interrupted):
+    train(task, out, overrides=json.loads(settings), quiet=True, callback=note)

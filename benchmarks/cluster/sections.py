@@ -21,8 +21,8 @@ from believer.train.play.collectors import training_player
 from benchmarks.cluster import waiting
 from benchmarks.cluster.nodes import ADDRESS, Cluster, Node, innermost
 
-CPUS = 4  # Of each node.
-LANES = 4  # Of each collector, where TIMED is played. Each has a worker process.
+CPUS, COUNTS = 4, (1, 2, 4, 8)  # Of each node, and of collectors.
+LANES = 4  # Of each collector, where TIMED is played.
 # Only the phases before the policy's are shortened.
 TIMED = {
     "env_args.task": "tiger",
@@ -35,6 +35,8 @@ TIMED = {
     "belief.attention": 0,
     "policy.own_memory": False,
 }
+# Rollouts short enough for one collector to play a few.
+BRIEF = {"policy.horizon": 8, "collect.frames": 200}
 COMPARED = {
     "ppo": {"frames": 50_000},
     "replay": {"frames": 6000, "replay.reuse": 32},
@@ -72,7 +74,9 @@ class Learner:
 
 
 def _at_work(*nodes: Node) -> int:
-    return sum(len(node.work()) for node in nodes) // (1 + LANES)
+    """A collector moves into a folder of its own as it opens its environments."""
+    folders = {(Path(process.cwd()), node.scratch) for node in nodes for process in node.work()}
+    return sum(folder.parent == scratch for folder, scratch in folders)
 
 
 def _rate(marks: list[Mark]) -> float:
@@ -80,9 +84,21 @@ def _rate(marks: list[Mark]) -> float:
 
 
 def speed(cluster: Cluster, seconds: float, **_: Any) -> str:
+    return _scaling(cluster, seconds, BRIEF, [("ppo", count) for count in COUNTS])
+
+
+def workers(cluster: Cluster, seconds: float, **_: Any) -> str:
+    """Each lane waits in a process of its own, which is enough to find this machine's limits."""
+    cases = [*(("ppo", count) for count in COUNTS), ("replay", COUNTS[-1])]
+    return _scaling(cluster, seconds, {"workers": LANES}, cases)
+
+
+def _scaling(
+    cluster: Cluster, seconds: float, changes: dict[str, Any], cases: list[tuple[str, int]]
+) -> str:
     nodes, rows, alone = (cluster.head, cluster.add_node(CPUS)), [], 0.0
-    for algorithm, count in [("ppo", 1), ("ppo", 2), ("ppo", 4), ("ppo", 8), ("replay", 8)]:
-        settings = TIMED | {"algorithm": algorithm, "collectors": count}
+    for algorithm, count in cases:
+        settings = TIMED | changes | {"algorithm": algorithm, "collectors": count}
         learner = Learner(cluster, f"{algorithm}-{count}", settings)
         learner.until(lambda _, count=count: _at_work(*nodes) == count)
         marks = learner.stretch(seconds)
@@ -109,7 +125,7 @@ def _sizes(run: Run) -> tuple[int, float]:
 
 def nodes(cluster: Cluster, seconds: float, **_: Any) -> str:
     """A second node joins a run, and is then killed."""
-    learner = Learner(cluster, "nodes", TIMED | {"frames": 400_000, "policy.horizon": 32})
+    learner = Learner(cluster, "nodes", TIMED | BRIEF)
     learner.until(lambda _: _at_work(cluster.head) == CPUS)
     before = learner.stretch(seconds)
     node, joined = cluster.add_node(CPUS), time.monotonic()

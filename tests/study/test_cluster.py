@@ -113,7 +113,7 @@ def frames_of(run):
 def test_a_run_uses_a_node_that_joins_outlives_it_and_resumes_after_a_signal(cluster):
     out, task = cluster.project / "run", f"{cluster.project}/mine/watched.py:Watched"
     quick = [f"--set={key}={json.dumps(value)}" for key, value in flatten(toys.QUICK).items()]
-    quick = [word for word in quick if "workers" not in word]
+    quick += ["--set=workers=4"]
     command = ["-m", "believer", "train", task, "--out", out]
     process = cluster.python(*command, "--ray", ADDRESS, "--frames=16000", *quick, stderr=PIPE)
     until(process, (out / "episodes.safetensors").exists)
@@ -122,7 +122,7 @@ def test_a_run_uses_a_node_that_joins_outlives_it_and_resumes_after_a_signal(clu
     delay(node, 0.001)
     until(process, (node.scratch / "stepped").exists)
     assert (cluster.head.scratch / "gpus").read_text() == ""
-    assert len(cluster.head.work()) == 1 + 4  # Its steps wait, so it has worker processes.
+    assert len(cluster.head.work()) == 1 + 4  # Its steps wait, so they share one CPU.
     run, before = Run.open(out), frames_of(Run.open(out))
     until(process, lambda: frames_of(run) > before)
     node.kill()

@@ -31,7 +31,7 @@ LaneRule = Callable[[float, Field | None], int]
 
 # A worker must take at least this much of a step off the others to repay waking it.
 _WORTH_A_WORKER_SECONDS = 750e-6
-MOST_WAITING_WORKERS = 16
+_MOST_WAITING_WORKERS = 16
 
 
 def open_simulator(
@@ -158,6 +158,6 @@ def _waits(layout: Layout) -> bool:
 
 
 def _worthwhile_workers(layout: Layout, lanes: int) -> int:
-    useful = max(usable_cores(), MOST_WAITING_WORKERS * _waits(layout))
+    useful = max(usable_cores(), _MOST_WAITING_WORKERS * _waits(layout))
     count = min(useful, lanes, int(lanes * layout.step_seconds / _WORTH_A_WORKER_SECONDS))
     return count if CAN_FORK and count > 1 else 0

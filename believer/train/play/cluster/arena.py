@@ -16,7 +16,7 @@ import ray.cloudpickle
 import torch
 from torch import Tensor
 
-from believer.envs.adapters.selection import MOST_WAITING_WORKERS, LaneRule
+from believer.envs.adapters.selection import LaneRule
 from believer.envs.discovery.naming import TaskName
 from believer.envs.hooks import Call, Tally
 from believer.envs.simulator import Simulator
@@ -62,13 +62,15 @@ class ClusterArena:
         sources = zip_sources(filter(None, (task, config.encoder)), config.env_args)
         with stop.waiting():
             stack.enter_context(joined(config.ray))
-        self.cpus = 1 if simulator.waits else config.workers or 1
+        # A step may wait for a program that takes the collector's CPU, so workers are no default.
+        workers = config.workers or 0
+        self.cpus = 1 if simulator.waits else max(workers, 1)
         count = config.collectors or max(self._room(ray.available_resources()), 1)
         if callable(lanes):
-            rule, seconds = lanes, simulator.seconds_per_frame / count
-            workers = self._share(rule(seconds, simulator.interface.action), count)[1]
-            lanes = rule(seconds / max(workers, 1), simulator.interface.action)
-        self.width, workers = self._share(lanes, count)
+            at_once = count * max(workers, 1)
+            lanes = lanes(simulator.seconds_per_frame / at_once, simulator.interface.action)
+        environments = max(lanes // simulator.team // max(count, LEAST_PIECES), workers, 1)
+        self.width = environments * simulator.team
         self.pieces = max(round(lanes / self.width), 1)
 
         own = _for_nodes(config, lanes=self.width, workers=workers, threads=1)
@@ -81,21 +83,11 @@ class ClusterArena:
         self.pieces = max(round(lanes / self.width), 1)
         self.paced, used = copy.copy(simulator), min(count, self._most())
         self.paced.lanes, self.paced.seconds_per_frame = self.pieces * self.width, seconds / used
-        helped = f", in {workers} worker processes" if workers else ""
-        say(f"It plays on {used} collector(s), each with {self.width} lane(s){helped}.")
+        say(f"It plays on {used} collector(s), each with {self.width} lane(s).")
         if used < count:
             say("More would play with stale weights. To use them, raise `lanes`.")
-
-    def _share(self, lanes: int, collectors: int) -> tuple[int, int]:
-        """A collector's lanes and worker processes."""
-        simulator, workers = self.simulator, self.run.config.workers
-        # Lanes that wait do so side by side, so a collector keeps them for as long as it may.
-        lag = MOST_LAG["ppo"] if simulator.waits else 1
-        pieces = max(LEAST_PIECES, math.ceil(collectors / lag))
-        environments = max(lanes // simulator.team // pieces, workers or 1)
-        if workers is None:
-            workers = min(environments, MOST_WAITING_WORKERS) if simulator.waits else 0
-        return environments * simulator.team, workers if environments > 1 else 0
+        if simulator.waits and config.workers is None:
+            say("Its steps mostly wait. If that leaves the nodes idle, try --set workers=4.")
 
     def _room(self, resources: dict[str, float]) -> int:
         return int(resources.get("CPU", 0) // self.cpus)
