@@ -4,11 +4,12 @@ import functools
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter, deque
 from collections.abc import Collection
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -83,7 +84,8 @@ def run_on_ray(address: str, waiting: deque[Job], folder: Path, at_once: int | N
     running: dict[Any, Placed] = {}
     losses = Counter[str]()
     sources = functools.cache(lambda named: ray.put(zip_sources(*json.loads(named))))
-    with joined(address), ExitStack() as stack:
+    # Ray tells of a lost node on stdout, which is for the results.
+    with redirect_stdout(sys.stderr), joined(address), ExitStack() as stack:
         stack.callback(_stop, running, folder)
         remote: Any = ray.remote(Runner)
         while waiting or running:

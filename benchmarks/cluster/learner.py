@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 
 from believer.command import collect_garbage_rarely
 from believer.train import train
@@ -12,10 +12,11 @@ from believer.train.run.stopping import Interrupted
 
 
 def note(progress: Progress) -> None:
-    print(json.dumps([time.monotonic(), progress.frames, time.process_time()]), flush=True)
+    mark = [time.monotonic(), progress.frames, time.process_time()]
+    print(json.dumps(mark), file=sys.__stdout__, flush=True)
 
 
 collect_garbage_rarely()
 task, out, settings = sys.argv[1:]
-with suppress(Interrupted):
+with suppress(Interrupted), redirect_stdout(sys.stderr):
     train(task, out, overrides=json.loads(settings), quiet=True, callback=note)

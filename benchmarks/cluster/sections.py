@@ -4,6 +4,7 @@ import itertools
 import json
 import shutil
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -159,6 +160,7 @@ def returns(cluster: Cluster, task: str, seeds: int, algorithms: list[str], **_:
             here = settings | {"env_args.seconds": 0, "workers": 0}
             out = cluster.project / f"{name}-local"
             local.append(_score(train(waiting.Waiting, out, overrides=here, quiet=True), task))
+            print(f"{name}: {local[-1]:.4g} here, {spread[-1]:.4g} on the cluster", file=sys.stderr)
         frames = f"{COMPARED[algorithm]['frames']:,}"
         rows.append([task, algorithm, frames, _summary(local), _summary(spread)])
     return markdown(["Task", "Algorithm", "Frames", "Local", "8 collectors"], rows)

@@ -20,7 +20,10 @@ NEAR_BEST = 0.05, 0.1  # Of the way from random play to the optimum, and of the 
 CLEAR = 3  # Standard errors.
 RISE = 0.05  # Of the lead over random play, or of the return if that is less.
 EARLIER, LATER = (0.55, 0.75), (0.85, 1.0)  # Of the policy phase.
-MORE_VARIED = {"ppo": "a higher policy.entropy", "replay": "a higher replay.variety or replay.noise"}
+MORE_VARIED = {
+    "ppo": "a higher policy.entropy",
+    "replay": "a higher replay.variety or replay.noise",
+}
 LEAST_EPISODES, LEAST_ROLLOUTS, ENOUGH_ROLLOUTS = 4, 20, 200
 
 

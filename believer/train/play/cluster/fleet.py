@@ -229,7 +229,10 @@ class Fleet:
             self._deaths += 1
             # A lost node takes many at once, but not those that replace them.
             if self._deaths > 2 * self._most_hired:
-                raise SimulatorError(f"the cluster's collectors keep dying: {last_line(error)}")
+                raise SimulatorError(
+                    "the cluster's collectors keep dying. The environment may crash its process, "
+                    f"or the nodes may lack believer or memory. Ray says: {last_line(error)[:200]}"
+                )
 
 
 def _ask(actor: Actor, command: str, *arguments: Any, payload: Any = None) -> futures.Future:
