@@ -70,7 +70,7 @@ def _for_replay(frames: float, seconds_per_frame: float) -> dict[str, float]:
         "policy.horizon": LEAST_HORIZON,
         "replay.reuse": reuse,
         "collect.frames": int(min(max(RANDOM_SHARE * frames, min(frames / 5, 1000)), 40_000)),
-        "collect.full_budget": min(frames, 400_000),
+        "collect.full_budget": math.ceil(min(frames, 400_000)),
         "representation.refit": reuse / 32,
         "belief.refit": reuse / 8,
     }
