@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from believer.train.calibration.fitting import calibrate
-from believer.train.choosing.discount import choose_discount
+from believer.train.choosing.discount import choose_discount, choose_replay_discount
 from believer.train.choosing.fitting import Fitting
 from believer.train.choosing.runaway import choose_limit, cut_short
 from believer.train.data.episodes import Episodes
@@ -121,7 +121,8 @@ class Trainer:
         streams = self.random_play.joined()
         whole = side_by_side(streams)
         if not self.has_networks:
-            for choose in (choose_discount, choose_limit):
+            replays = self.run.config.algorithm == "replay"
+            for choose in (choose_replay_discount if replays else choose_discount, choose_limit):
                 self.monitor.say(self.run.adopt(choose(whole)))
         limit = self.run.config.policy.first_limit
         play = fold([cut_short(s, limit) if limit else s for s in streams], self.budget.lanes)

@@ -3,7 +3,7 @@
 from believer.train.config.schema import Choice
 from believer.train.data.experience import Experience, ages
 
-USUAL, FAR_SIGHTED = 0.99, 0.997
+SHORT_SIGHTED, USUAL, FAR_SIGHTED = 0.9, 0.99, 0.997
 
 
 def choose_discount(play: Experience) -> Choice:
@@ -13,3 +13,15 @@ def choose_discount(play: Experience) -> Choice:
     if falls and play.reward[play.counted].median() > 0:
         return Choice("Ending early forfeits a steady reward", {"discount": FAR_SIGHTED})
     return Choice("No steady reward is lost by ending early", {"discount": USUAL})
+
+
+def choose_replay_discount(play: Experience) -> Choice:
+    """Values that are built on values lose accuracy as they look further. A time limit is
+    bootstrapped, so they would also guard rewards that no episode lasts long enough to earn.
+    """
+    limits = ages(play.first)[play.truncated] + 1
+    if not len(limits):
+        return Choice("No episode met a time limit", {"discount": USUAL})
+    limit = max(play.longest_episode(), int(limits.max()))
+    discount = round(min(max(1 - 2 / limit, SHORT_SIGHTED), USUAL), 3)
+    return Choice(f"On average, half of {limit} steps lie ahead", {"discount": discount})

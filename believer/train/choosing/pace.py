@@ -5,7 +5,6 @@ from collections.abc import Collection
 
 from believer.envs.simulator import Simulator
 from believer.spec import Field
-from believer.train.choosing.discount import USUAL
 from believer.train.config.schema import Choice, Config
 
 LEARNER_SECONDS, REUSE_SECONDS = 30e-6, 40e-6  # For each frame and each reuse, about, on one core.
@@ -66,7 +65,6 @@ def _for_replay(frames: float, seconds_per_frame: float) -> dict[str, float]:
     least, most = REUSES
     reuse = int(max(min(REPLAYED_FRAMES / frames, seconds_per_frame / REUSE_SECONDS, most), least))
     return {
-        "discount": USUAL,  # Values that are built on values lose accuracy as they look further.
         "policy.horizon": LEAST_HORIZON,
         "replay.reuse": reuse,
         "collect.frames": int(min(max(RANDOM_SHARE * frames, min(frames / 5, 1000)), 40_000)),

@@ -19,7 +19,7 @@ from believer.train.objectives.sequences import Sequences
 
 BATCHES, EPOCHS = 6, 2  # In each draw of sequences, whose targets are computed together.
 WARM_UP = 100  # Updates of a new critic, before the actor follows it.
-EXPLORE_UNTIL, LEAST_VARIETY = 0.8, 0.03
+EXPLORE_UNTIL, LEAST_VARIETY = 0.8, 0.005
 TEMPERATURE_PACE, TEMPERATURES = 0.5, (1e-4, 1.0)
 
 

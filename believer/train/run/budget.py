@@ -99,7 +99,10 @@ class Budget:
         least, most = HELD_OUT_SHARES
         frames = self.frames if self.frames < math.inf else self.counters.frames
         plenty = min(least * frames, PLENTY_OF_FRAMES) / self.lanes
-        wanted = max(self.counters.episode_steps + 1, LEAST_HELD_OUT_STEPS, plenty)
+        episode = self.counters.episode_steps + 1
+        # A slow simulator's minutes are not to be spent on many short episodes.
+        usual = min(LEAST_HELD_OUT_STEPS, max(2 * episode, most * frames / self.lanes))
+        wanted = max(episode, usual, plenty)
         return int(min(wanted, most * self.frames / self.lanes))
 
     def held_out_steps(self) -> int:
