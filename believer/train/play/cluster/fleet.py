@@ -86,9 +86,9 @@ class Fleet:
         with self._changed:
             self._calls.append(call)
             asked = [_ask(actor, "call", *call) for actor in self._ready]
-        for each in asked:
-            each.add_done_callback(self._wake)
-        self._wait(lambda: all(each.done() for each in asked) or None)
+        with self._stop.waiting():
+            while futures.wait(asked, TICK_SECONDS).not_done:
+                self._stop.check()
         results = []
         for each in asked:
             with suppress(RayError):  # Its thread sees to a collector that is lost.
@@ -107,10 +107,6 @@ class Fleet:
         until = time.monotonic() + CLOSING_SECONDS
         for thread in hired.values():
             thread.join(max(until - time.monotonic(), 0))
-
-    def _wake(self, _: object) -> None:
-        with self.changing():
-            pass
 
     def _wait(self, result: Callable[[], Any]) -> Any:
         """In the learner's thread, until `result` is not None."""
