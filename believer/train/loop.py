@@ -119,8 +119,8 @@ class Trainer:
                 for progress in playing:
                     self._report(progress, {})
         streams = self.random_play.joined()
-        whole = side_by_side(streams)
         if not self.has_networks:
+            whole = streams[0] if len(streams) == 1 else fold(streams, 1)  # No episode is split.
             replays = self.run.config.algorithm == "replay"
             for choose in (choose_replay_discount if replays else choose_discount, choose_limit):
                 self.monitor.say(self.run.adopt(choose(whole)))
@@ -129,14 +129,14 @@ class Trainer:
         self.sources.begin_with(play)
         if not self.has_networks:
             self.run.save_episodes("episodes", Episodes(whole_episodes(play)))
-            self.budget.expect_episodes(whole.longest_episode())
+            self.budget.expect_episodes(max(each.longest_episode() for each in streams))
             if self.head_start.networks:
                 self._take_on(self.head_start.networks, self.head_start.repairs, Scores())
                 self.budget.begin("policy")
             else:
                 self._make_networks(play)
                 self.budget.begin(self.phases[0])
-            self.keeper.note_baselines(whole, self.simulator)
+            self.keeper.note_baselines(side_by_side(streams), self.simulator)
         self.first_play = play
 
     def _make_networks(self, play: Experience) -> None:

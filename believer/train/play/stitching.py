@@ -27,7 +27,7 @@ def largest_block(lengths: Sequence[int], widths: Sequence[int]) -> tuple[int, l
 
 
 def side_by_side(plays: Sequence[Experience]) -> Experience:
-    """As much of the `plays` [T, B] as makes one block with no episode split, to measure on."""
+    """As much of the `plays` [T, B] as makes one block with no episode split, to score."""
     if len(plays) == 1:
         return plays[0]
     steps, chosen = largest_block(*zip(*(play.first.shape for play in plays), strict=True))
