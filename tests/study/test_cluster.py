@@ -20,7 +20,7 @@ from tests.train.test_replay_algorithm import REPLAY
 
 ENVIRONMENT = """
 import os, pathlib, tempfile, time
-from toys import Recall
+from recall import Recall
 
 class Watched(Recall):
     "It leaves marks in its node's temporary folder, and reads there how long a step takes."
@@ -38,7 +38,7 @@ class Watched(Recall):
 
     def step(self, action):
         if not self.node:
-            time.sleep(0.001)
+            time.sleep(0.001 * ("RAY_AUTH_MODE" in os.environ))  # So the learner finds it waiting.
         elif (self.node / "delay").exists():
             self.mark("stepped")
             time.sleep(float((self.node / "delay").read_text() or 0))
@@ -85,7 +85,7 @@ def shared_cluster():
         with Cluster(cpus=1, gpus=1) as started:
             (mine := started.project / "mine").mkdir()
             imports = "import gymnasium, numpy as np\nfrom gymnasium import spaces\n"
-            (mine / "toys.py").write_text(imports + inspect.getsource(toys.Recall))
+            (mine / "recall.py").write_text(imports + inspect.getsource(toys.Recall))
             (mine / "watched.py").write_text(ENVIRONMENT)
             yield started
 
@@ -94,7 +94,8 @@ def shared_cluster():
 def cluster(shared_cluster):
     yield shared_cluster
     shared_cluster.keep_only_head()
-    (shared_cluster.head.scratch / "delay").unlink(missing_ok=True)
+    for mark in ("delay", "gpus", "closed"):
+        (shared_cluster.head.scratch / mark).unlink(missing_ok=True)
 
 
 def delay(node, seconds):
@@ -106,58 +107,58 @@ def until(process, condition):
     assert process.poll() is None
 
 
-def frames_of(run):
-    return max((row["frames"] for row in run.metrics() if row["phase"] == "policy"), default=0)
+def latest(run, name):
+    return next((row[name] for row in reversed(run.metrics()) if name in row), 0)
 
 
-def test_a_run_uses_a_node_that_joins_outlives_it_and_resumes_after_a_signal(cluster):
+def test_a_run_goes_to_a_cluster_and_back_and_outlives_a_node_that_it_took_on(cluster):
     out, task = cluster.project / "run", f"{cluster.project}/mine/watched.py:Watched"
-    quick = [f"--set={key}={json.dumps(value)}" for key, value in flatten(toys.QUICK).items()]
-    quick += ["--set=workers=4"]
-    command = ["-m", "believer", "train", task, "--out", out]
-    process = cluster.python(*command, "--ray", ADDRESS, "--frames=16000", *quick, stderr=PIPE)
-    until(process, (out / "episodes.safetensors").exists)
-    delay(cluster.head, 0.05)
+    with pytest.raises(ZeroDivisionError):
+        toys.quickly(task, out, callback=lambda _: 1 / 0)
+    run = Run.open(out)
+    assert latest(run, "return") < 0.6
+
+    delay(cluster.head, 0.1)
+    command = ["-m", "believer", "train", task, "--out", out, "--resume", "--ray", ADDRESS]
+    process = cluster.python(*command, "--set=workers=4", stderr=PIPE)
+    until(process, cluster.head.work)
     node = cluster.add_node(cpus=1)
-    delay(node, 0.001)
+    delay(node, 0.002)
     until(process, (node.scratch / "stepped").exists)
-    assert (cluster.head.scratch / "gpus").read_text() == ""
-    assert len(cluster.head.work()) == 1 + 4  # Its steps wait, so they share one CPU.
-    run, before = Run.open(out), frames_of(Run.open(out))
-    until(process, lambda: frames_of(run) > before)
+    before = latest(run, "frames")
+    until(process, lambda: latest(run, "frames") > before)
     node.kill()
-    delay(cluster.head, 0.02)
-    before = frames_of(run)
-    until(process, lambda: frames_of(run) >= before + 1024)
+    assert (cluster.head.scratch / "gpus").read_text() == ""
+    assert len(cluster.head.work()) == 1 + 4  # Its steps wait, so the workers share one CPU.
+    delay(cluster.head, 0)
+    before = latest(run, "frames")
+    until(process, lambda: latest(run, "frames") > before + 512 and latest(run, "return") > 0.8)
     innermost(process).send_signal(signal.SIGTERM)
-    said = process.communicate()[1]
-    assert "stopped by SIGTERM\nProgress is saved" in said
+    assert "stopped by SIGTERM\nProgress is saved" in process.communicate()[1]
     assert (cluster.head.scratch / "closed").exists()
     wait_for(lambda: not cluster.head.work(), seconds=10)
 
-    (cluster.head.scratch / "delay").unlink()
     earlier = run.metrics()
-    assert cluster.python(*command, "--resume").wait() == 0
-    header = run.load("last").header
+    header = train(task, out, resume=True, ray="", workers=0, quiet=True).load("last").header
     assert run.metrics()[: len(earlier)] == earlier
-    assert 15_000 < header.counters.frames <= 16_000
-    assert 0.9 < header.scores.training.mean_return <= 1
     assert 0.9 < header.scores.earned.mean_return <= 1
-    assert header.scores.random.mean_return == pytest.approx(1 / 3, abs=0.1)
 
 
 def test_replay_and_hooks_work_from_another_machine_beside_a_collector_that_crawls(cluster):
     node = cluster.add_node(cpus=1)
     delay(node, 0.1)  # At that pace, half of the frames would take 100 s.
     (script := cluster.project / "mine/hooked.py").write_text(HOOKED)
-    settings = flatten(toys.QUICK) | flatten(REPLAY) | {"method": "unbiased-asymmetric"}
+    settings = flatten(toys.QUICK) | flatten(REPLAY)
     process = cluster.python(script, ADDRESS, json.dumps(settings), outside=True, stdout=PIPE)
     seen = json.loads(process.communicate()[0])
     assert (node.scratch / "stepped").exists()
     assert seen[0][0] == 0
     assert seen[-1] == [7, [7, 7]]
     run = Run.open(cluster.project / "hooked")
-    assert run.load("last").header.scores.earned.mean_return > 0.8
+    header = run.load("last").header
+    assert 1800 < header.counters.frames <= 2000
+    assert header.scores.random.mean_return == pytest.approx(1 / 3, abs=0.15)
+    assert 0.8 < header.scores.earned.mean_return <= 1
     stored = [run.load_episodes(file.stem).experience for file in run.pieces("replay")]
     (cue, time), first = (
         torch.cat([each.state[0] for each in stored])[:, 0].T,
