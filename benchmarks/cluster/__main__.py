@@ -13,7 +13,7 @@ SECTIONS = {
 parser = argparse.ArgumentParser(prog="python -m benchmarks.cluster", description=__doc__)
 parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
 parser.add_argument("--seconds", type=float, default=10, help="of each timed stretch")
-parser.add_argument("--task", default="tracking", help="whose returns are compared")
+parser.add_argument("--task", default="tiger", help="whose returns are compared")
 parser.add_argument("--algorithms", nargs="+", default=list(sections.COMPARED))
 parser.add_argument("--seeds", type=int, default=3)
 options = vars(parser.parse_args())

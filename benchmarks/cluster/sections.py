@@ -39,8 +39,8 @@ TIMED = {
 # Rollouts short enough for one collector to play a few.
 BRIEF = {"policy.horizon": 8, "collect.frames": 200}
 COMPARED = {
-    "ppo": {"frames": 50_000},
-    "replay": {"frames": 6000, "replay.reuse": 32},
+    "ppo": {"frames": 40_000},
+    "replay": {"frames": 5000, "replay.reuse": 32},
 }
 
 
