@@ -72,9 +72,7 @@ def _perform(folder: Path) -> None:
     job = Job.model_validate_json((folder / "job.json").read_bytes())
     config, out = job.config, folder / "run"
     begun = (out / "run.json").exists()
-    # A count of updates that is given is fixed, so one that may be extended is left out too.
-    left = {*job.automatic, *(key.replace("extra_", "") for key in job.automatic)}
-    given = {k: v for k, v in flatten(config.model_dump()).items() if k not in left}
+    given = {k: v for k, v in flatten(config.model_dump()).items() if k in job.given}
     run = train(config.task, out, overrides=None if begun else given, resume=begun)
     model = export(run, folder / "model.onnx")
     scored = evaluate(

@@ -45,7 +45,7 @@ class Job(Section):
     task: str  # The label.
     method: str  # With the variant's name.
     config: Config
-    automatic: tuple[str, ...]  # The settings that the run chooses for itself.
+    given: tuple[str, ...]  # Those of its keys that the plan set. The run may choose others.
     episodes: int
     sources: str  # A digest of the files that it depends on.
 
@@ -99,7 +99,7 @@ class Plan(Section):
                         task=label,
                         method=f"{method}, {name}" if name else method,
                         config=config,
-                        automatic=tuple(settings.left_open(config, chosen)),
+                        given=tuple(sorted(chosen)),
                         episodes=self.episodes,
                         sources=files,
                     )

@@ -174,5 +174,7 @@ def _score(run: Run, task: str) -> float:
 
 
 def _summary(scores: list[float]) -> str:
+    if len(scores) == 1:
+        return f"{scores[0]:.3g}"
     error = statistics.stdev(scores) / len(scores) ** 0.5
     return f"{statistics.mean(scores):.3g} ± {error:.2g} ({', '.join(f'{s:.3g}' for s in scores)})"

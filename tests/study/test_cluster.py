@@ -12,7 +12,7 @@ import torch
 from believer.errors import BelieverError
 from believer.evaluate import evaluate
 from believer.study import sweep
-from believer.train import Run, train
+from believer.train import Run, export, train
 from believer.train.config.settings import flatten
 from benchmarks.cluster.nodes import ADDRESS, Cluster, has_namespaces, innermost, wait_for
 from tests.train import toys
@@ -156,6 +156,7 @@ def test_replay_and_hooks_work_from_another_machine_beside_a_collector_that_craw
     assert seen[-1] == [7, [7, 7]]
     run = Run.open(cluster.project / "hooked")
     header = run.load("last").header
+    assert ADDRESS.encode() not in export(run, cluster.project / "hooked.onnx").read_bytes()
     assert 1800 < header.counters.frames <= 2000
     assert header.scores.random.mean_return == pytest.approx(1 / 3, abs=0.15)
     assert 0.8 < header.scores.earned.mean_return <= 1

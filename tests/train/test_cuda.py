@@ -44,7 +44,9 @@ def test_every_method_learns_the_maze_as_it_does_on_a_cpu(method, tmp_path):
     ids=str,
 )
 def test_each_memory_and_algorithm_learns_to_recall(options, tmp_path):
-    run = quickly(Recall, tmp_path / "run", device="cuda", replay={"reuse": 48, "rate": 0.005}, **options)
+    run = quickly(
+        Recall, tmp_path / "run", device="cuda", replay={"reuse": 48, "rate": 0.005}, **options
+    )
     assert evaluate(export(run, tmp_path / "m.onnx"), Recall, episodes=200).mean_return > 0.9
 
 

@@ -106,7 +106,7 @@ def _spec(wiring: Wiring, scores: Scores) -> ModelSpec:
         surprise_memory_size=wiring.surprise_size,
         task=agent.config.task,
         env_args=agent.config.env_args,
-        config=agent.config.model_dump(),
+        config=agent.config.model_dump(exclude={"ray"}),  # A model travels, and names no host.
         score=scores.earned,
         most_likely_score=scores.most_likely,
         better=better,
