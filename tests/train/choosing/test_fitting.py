@@ -7,9 +7,10 @@ from gymnasium import spaces
 
 from believer.evaluate import evaluate
 from believer.train import export, train
+from believer.train.choosing import trials
 from believer.train.config.settings import flatten
 from benchmarks.tasks.echo import Echo
-from tests.train.toys import QUICK, Endless, Recall, quickly
+from tests.train.toys import QUICK, Endless, Recall, quickly, untrained
 
 
 def leaving_open(keys, task, out, **options):
@@ -84,7 +85,13 @@ def test_a_task_that_a_gru_can_hold_keeps_it_alone(tmp_path):
         {"belief.attention"}, long_recall, tmp_path, frames=7000, collect=play, **short
     )
     assert small.config.belief.attention == 0
-    assert small.chosen["belief.attention"].startswith("Attention explains")
+    assert small.chosen["belief.attention"] == "A GRU alone explains nearly all"
+
+
+def test_a_probes_units_come_from_whole_episodes_however_many_lanes_there_are(monkeypatch):
+    monkeypatch.setattr(trials, "MEASURED_FRAMES", 16)  # Two steps of each lane, and no reward.
+    reward_scale = trials._Probe(untrained(lanes=8)[0]).scale[0]
+    assert 2 < reward_scale < 7  # About one step in twelve pays 1.
 
 
 def test_returns_can_train_attention(tmp_path):
