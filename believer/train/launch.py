@@ -156,8 +156,9 @@ def _head_start(config: Config, arena: Arena, monitor: Monitor, resumed: bool) -
     _refuse_images(config, simulator)
     head_start = HeadStart()
     if config.init and not resumed:
-        best = Run.open(Path(config.init)).load("best")
-        head_start = HeadStart(best.build(config, simulator), best.header.repairs)
+        earlier = Run.open(Path(config.init))
+        best, new_critic = earlier.load("best"), earlier.config.algorithm != config.algorithm
+        head_start = HeadStart(best.build(config, simulator, new_critic), best.header.repairs)
     if config.data:
         if not any(OBJECTIVES[name].reads_replay for name in config.objectives):
             raise BelieverError(
