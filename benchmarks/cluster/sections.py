@@ -11,9 +11,11 @@ from pathlib import Path
 from subprocess import PIPE
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from believer.envs import open_simulator
+from believer.envs.episodes import standard_error
 from believer.evaluate import evaluate
 from believer.tables import markdown
 from believer.train import Run, export, train
@@ -176,5 +178,5 @@ def _score(run: Run, task: str) -> float:
 def _summary(scores: list[float]) -> str:
     if len(scores) == 1:
         return f"{scores[0]:.3g}"
-    error = statistics.stdev(scores) / len(scores) ** 0.5
+    error = standard_error(np.array(scores))
     return f"{statistics.mean(scores):.3g} ± {error:.2g} ({', '.join(f'{s:.3g}' for s in scores)})"

@@ -5,7 +5,6 @@ PPO needs the least budget, of those that double from 10,000 frames, whose expor
 
 import argparse
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 from believer.tables import markdown
 from benchmarks.training.measure import measure_all
@@ -35,8 +34,8 @@ def table(options: argparse.Namespace) -> str:
 def _line(row: Row, seed: int, options: argparse.Namespace) -> list[str]:
     def run(algorithm: str, frames: int) -> Result:
         words = ("--algorithm", algorithm, "--frames", str(frames), "--set", "workers=0")
-        case = Case(f"{row.name} {frames}", row.task, 1, row.episodes, words)
-        return measure_all([(replace(case, learner=algorithm), seed)], options.out, 1)[0]
+        case = Case(f"{row.name} {frames}", row.task, 1, row.episodes, words, learner=algorithm)
+        return measure_all([(case, seed)], options.out, 1)[0]
 
     final, random = run("ppo", row.frames), random_return(row)
     level = random + NEAR * (final["mean_return"] - random)

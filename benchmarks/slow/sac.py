@@ -10,25 +10,19 @@ STARTED = time.monotonic()  # Start-up counts, as it does for believer.
 import json  # noqa: E402
 import sys  # noqa: E402
 
-import numpy as np  # noqa: E402
 import torch  # noqa: E402
 from stable_baselines3 import SAC  # noqa: E402
 from stable_baselines3.common.env_util import make_vec_env  # noqa: E402
-from stable_baselines3.common.evaluation import evaluate_policy  # noqa: E402
+
+from benchmarks.peers import score  # noqa: E402
 
 
 def main(task: str, seed: int, frames: int, episodes: int) -> None:
     torch.set_num_threads(1)
     model = SAC("MlpPolicy", task, seed=seed, device="cpu").learn(frames)
     seconds, fresh = time.monotonic() - STARTED, make_vec_env(task, 8, seed=10**6 + seed)
-    # It is scored by the better of its sampled and its most likely actions.
-    plays = (
-        evaluate_policy(model, fresh, episodes, greedy, return_episode_rewards=True)[0]
-        for greedy in (False, True)
-    )
-    returns = np.array(max(plays, key=np.mean))
-    score = {"mean_return": returns.mean(), "stderr": returns.std(ddof=1) / len(returns) ** 0.5}
-    print(json.dumps(score | {"seconds": seconds, "frames": frames}, default=float))
+    result = score(model, fresh, episodes)
+    print(json.dumps(result | {"seconds": seconds, "frames": frames}, default=float))
 
 
 if __name__ == "__main__":

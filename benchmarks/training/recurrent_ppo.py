@@ -17,8 +17,9 @@ from gymnasium.wrappers import DtypeObservation, FlattenObservation  # noqa: E40
 from minigrid.wrappers import ImgObsWrapper  # noqa: E402
 from sb3_contrib import RecurrentPPO  # noqa: E402
 from stable_baselines3.common.callbacks import BaseCallback  # noqa: E402
-from stable_baselines3.common.evaluation import evaluate_policy  # noqa: E402
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize  # noqa: E402
+
+from benchmarks.peers import score  # noqa: E402
 
 LANES = 32
 
@@ -71,20 +72,7 @@ def main(task: str, seed: int, minutes: float, episodes: int) -> None:
     fresh = lanes_of(task, 10**6 + seed, training=False, norm_reward=False)
     if fresh.norm_obs:
         fresh.obs_rms = lanes.obs_rms
-    # It is scored by the better of its sampled and its most likely actions.
-    returns = max(
-        (
-            np.array(
-                evaluate_policy(model, fresh, episodes, greedy, return_episode_rewards=True)[0]
-            )
-            for greedy in (False, True)
-        ),
-        key=np.mean,
-    )
-    result = {
-        "mean_return": returns.mean(),
-        "stderr": returns.std(ddof=1) / len(returns) ** 0.5,
-        "episodes": len(returns),
+    result = score(model, fresh, episodes) | {
         "seconds": ended - STARTED,
         "frames": model.num_timesteps,
         "frames_per_second": model.num_timesteps / (ended - began),

@@ -101,7 +101,7 @@ def recent(replay: Replay, frames: float) -> Experience:
     starts = replay.end - length * (1 + stretches // replay.lanes)
     times = starts + torch.arange(length, device=replay.device)[:, None]
     rows = replay.rows(times, stretches % replay.lanes)
-    return replay.frames.map(lambda tensor: tensor[rows].cpu())
+    return replay.at(rows).map(Tensor.cpu)
 
 
 def _fit_senses(surprise: Surprise, raw: Tensor) -> None:

@@ -57,7 +57,10 @@ class Replay:
 
     def since(self, time: int, lanes: int | None = None) -> Experience:
         """The frames [T, B] from then on, of all lanes or of the first so many."""
-        rows = self._grid(time)[:, :lanes]
+        return self.at(self._grid(time)[:, :lanes])
+
+    def at(self, rows: Tensor) -> Experience:
+        """The frames in these `rows`, in their shape."""
         return self.frames.map(lambda tensor: tensor[rows])
 
     def rows(self, times: Tensor, lanes: Tensor) -> Tensor:

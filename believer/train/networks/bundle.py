@@ -45,6 +45,10 @@ class Networks(nn.Module):
         """All that a copy needs in order to play as these networks do."""
         return [*self.parameters(), *self.buffers()]
 
+    def inputs(self, percept: Percept) -> Tensor:
+        """What the actor and the critic both read."""
+        return self.agent.policy(percept.encoded, percept.belief, percept.clock, percept.beside)
+
     def perceive(
         self,
         observation: list[Tensor],

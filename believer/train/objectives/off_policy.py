@@ -90,7 +90,7 @@ class OffPolicy(Objective):
         noise = self._noise(shape.numel(), self.agent.noise_size)
         history = (played.previous_action, frames.first, memory)
         percepts, _ = self.networks.perceive(played.observation, played.state, noise, *history)
-        inputs, action = self.recall.inputs(percepts), self.actions.features(played.action)
+        inputs, action = self.networks.inputs(percepts), self.actions.features(played.action)
         parameters = self.policy.decide(inputs)
         chosen = self._choice(parameters, played.mask, action)
         read = critic.read(inputs, percepts.privileged, chosen)
@@ -129,11 +129,7 @@ class OffPolicy(Objective):
         critic, grid = self.critic, lesson.grid
         follows = float(critic.updates >= WARM_UP)
         weights = {"value": 1, "actor": follows, "saturation": follows}
-        batches = [
-            batch
-            for _ in range(EPOCHS)
-            for batch in shuffled(grid.shape[1], BATCHES, self.generator)
-        ]
+        batches = shuffled(grid, BATCHES, EPOCHS, self.generator)
         for columns in batches:
             drawn = grid[:, columns]
             with self.optimiser.precision:
@@ -148,7 +144,7 @@ class OffPolicy(Objective):
         """Only the critic's loss trains what the two share: the encoders and any memory."""
         critic, rows = self.critic, drawn.flatten()
         percept = self.recall(drawn, lesson.played, lesson.percepts, encode=True)
-        inputs, action = self.recall.inputs(percept), lesson.action[rows]
+        inputs, action = self.networks.inputs(percept), lesson.action[rows]
         read = critic.read(inputs, percept.privileged, action)
         outputs = torch.stack([network(read) for network in critic.twins])
         error = (critic.value(outputs, action) - lesson.target[rows]).square().sum(0)

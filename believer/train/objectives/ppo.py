@@ -46,7 +46,7 @@ class PPO(Objective):
         next_value = values[1:].masked_fill(played.terminated, 0)
         if final is not None:
             next_value[played.truncated] = self.critic.value(
-                self.recall.inputs(final), final.privileged
+                self.networks.inputs(final), final.privileged
             )
         reward = played.reward if rollout.bonus is None else played.reward + rollout.bonus
         decays = (self.config.discount, self.settings.gae_lambda)
@@ -60,7 +60,7 @@ class PPO(Objective):
             return {}
         percepts, samples = rollout.percept.flatten(), rollout.sample
         with torch.no_grad():
-            inputs = self.recall.inputs(percepts)
+            inputs = self.networks.inputs(percepts)
         advantage, returns = (tensor.flatten() for tensor in self.estimate(rollout, inputs))
         returns = self.critic.standardise(returns, rows)
         advantage = (advantage - advantage[rows].mean()) / (advantage[rows].std() + 1e-20)
@@ -70,8 +70,8 @@ class PPO(Objective):
             today = self._log_probabilities(grid, played, percepts, samples)
             old, advantage = today, advantage * estimators.correction(today, old, MAX_CORRECTION)
 
-        epoch = (grid.shape[1], max(1, round(len(rows) / config.minibatch)), self.generator)
-        batches = [batch for _ in range(config.epochs) for batch in shuffled(*epoch)]
+        per_epoch = max(1, round(len(rows) / config.minibatch))
+        batches = shuffled(grid, per_epoch, config.epochs, self.generator)
         # An encoder with weights is costly, so its stored output serves for the earlier updates.
         stored_until = len(batches) * (1 - config.encoder_epochs / config.epochs)
         weights = {
@@ -85,7 +85,7 @@ class PPO(Objective):
             batch = drawn.flatten()
             with self.optimiser.precision:
                 percept = self.recall(drawn, played, percepts, encode=number > stored_until)
-                inputs = self.recall.inputs(percept)
+                inputs = self.networks.inputs(percept)
                 parameters = self.policy.decide(inputs)
                 value = self.critic(inputs, percept.privileged)
             mask = None if played.mask is None else played.mask[batch]
@@ -123,6 +123,6 @@ class PPO(Objective):
             percept = self.recall(grid, played, percepts, encode=self.recall.encoder_learns)
             if self.recall.encoder_learns:
                 percepts.encoded[rows] = percept.encoded.float()
-            parameters = self.policy.decide(self.recall.inputs(percept))
+            parameters = self.policy.decide(self.networks.inputs(percept))
         mask = None if played.mask is None else played.mask[rows]
         return self.actions.measure(parameters, mask, samples[rows])[0].reshape(grid.shape)

@@ -10,13 +10,10 @@ from believer.train.networks.bundle import Networks
 
 class Recall:
     def __init__(self, networks: Networks) -> None:
-        self.agent, self.read_state = networks.agent, networks.critic.read_state
+        self.agent, reader = networks.agent, networks.critic.read_state
+        self.read_state = reader if reader and _has_weights(reader) else None
         self.history = self.agent.trained_by_returns
         self.encoder_learns = _has_weights(self.agent.policy.encoder)
-
-    def inputs(self, percept: Percept) -> Tensor:
-        """What the actor and the critic both read."""
-        return self.agent.policy(percept.encoded, percept.belief, percept.clock, percept.beside)
 
     def __call__(
         self, drawn: Tensor, played: Experience, percepts: Percept, encode: bool
@@ -34,15 +31,18 @@ class Recall:
                 percept.beside = torch.cat([percept.beside[:, : -context.shape[1]], context], 1)
         if encode and self.encoder_learns:
             percept.encoded = agent.policy.encoder([part[rows] for part in played.observation])
-        if encode and self.read_state and _has_weights(self.read_state):
+        if encode and self.read_state:
             percept.privileged = self.read_state([part[rows] for part in played.state])
         return percept
 
 
-def shuffled(columns: int, batches: int, generator: torch.Generator) -> tuple[Tensor, ...]:
-    """One epoch: the numbers below `columns`, dealt at random into at most so many `batches`."""
-    order = torch.randperm(columns, generator=generator, device=generator.device)
-    return order.tensor_split(min(batches, columns))
+def shuffled(grid: Tensor, batches: int, epochs: int, generator: torch.Generator) -> list[Tensor]:
+    """The numbers of the `grid`'s columns, dealt anew in each epoch into at most `batches`."""
+    columns = grid.shape[1]
+    orders = [
+        torch.randperm(columns, generator=generator, device=grid.device) for _ in range(epochs)
+    ]
+    return [batch for order in orders for batch in order.tensor_split(min(batches, columns))]
 
 
 def _has_weights(module: nn.Module) -> bool:

@@ -41,20 +41,16 @@ class Sequences:
         span = (marks.start * lanes, marks.stop * lanes)
         places = torch.randint(*span, size, generator=generator, device=device)
         mark, lane = places // lanes, places % lanes
-        return self._read(mark + 1, lane, self.window + 1), self._advance(mark, lane)
+        rows = self._rows(mark + 1, lane, self.window + 1)
+        return self.replay.at(rows), self._advance(mark, lane)
 
     def _rows(self, mark: Tensor, lane: Tensor, steps: int) -> Tensor:
         times = mark * self.window + torch.arange(steps, device=mark.device)[:, None]
         return self.replay.rows(times, lane)
 
-    def _read(self, mark: Tensor, lane: Tensor, steps: int) -> Experience:
-        rows = self._rows(mark, lane, steps)
-        frames = self.replay.frames.select(rows.flatten())
-        return frames.map(lambda tensor: tensor.unflatten(0, rows.shape))
-
     def _advance(self, mark: Tensor, lane: Tensor) -> Tensor:
         """Compute and store the memory at the marks after these."""
-        frames, slots = self._read(mark, lane, self.window), len(self.stored)
+        frames, slots = self.replay.at(self._rows(mark, lane, self.window)), len(self.stored)
         flat, before = frames.flatten(), self.stored[mark % slots, lane]
         _, memory = self.agent.remember(
             flat.observation, flat.previous_action, frames.first, before

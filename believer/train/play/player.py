@@ -86,8 +86,7 @@ class Player:
         agent, seen = self.networks.agent, len(self.lanes.observation)
         (noise, *history, mask), frame = tensors[:6], list(tensors[6:])
         percept, memory = self.networks.perceive(frame[:seen], frame[seen:], noise, *history)
-        inputs = agent.policy(percept.encoded, percept.belief, percept.clock, percept.beside)
-        parameters, sample = agent.choose(inputs, noise, mask)
+        parameters, sample = agent.choose(self.networks.inputs(percept), noise, mask)
         action = agent.actions.to_environment(sample)
         return action, parameters, sample, memory, *vars(percept).values()
 

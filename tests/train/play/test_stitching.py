@@ -115,7 +115,7 @@ def test_pieces_side_by_side_have_the_advantages_that_they_had_apart():
     whole, ppo = Rollout.side_by_side(pieces), PPO(shared)
 
     def advantages(rollout):
-        return ppo.estimate(rollout, ppo.recall.inputs(rollout.percept.flatten()))[0]
+        return ppo.estimate(rollout, ppo.networks.inputs(rollout.percept.flatten()))[0]
 
     assert all(piece.experience.truncated.sum() > 2 for piece in pieces)
     torch.testing.assert_close(advantages(whole), torch.cat(list(map(advantages, pieces)), 1))
