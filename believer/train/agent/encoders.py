@@ -17,6 +17,7 @@ from believer.train.agent.readings import IMAGES, channel_ranges, has_faint_line
 from believer.train.config.schema import Convolution, InputConfig
 
 POSITION_GAIN = 0.1
+MANY_OUTPUTS = 64
 LOOKUP_ROWS = 2**16  # A value with more choices is looked up digit by digit.
 LOOKUP_SIZE, LOOKUP_WIDTHS = 512, (4, 32)  # For a field, about, and for one of its values.
 LOOKUP_GAIN = 4.0  # A row is seldom updated, so it has to move further each time.
@@ -43,13 +44,18 @@ class MLP(nn.Sequential):
 
 
 class Output(nn.Linear):
-    """A last layer. It stays in float32 when the layers before it run in bfloat16."""
-
     def forward(self, inputs: Tensor) -> Tensor:
-        if not torch.is_autocast_enabled(inputs.device.type):
-            return super().forward(inputs)
-        with torch.autocast(inputs.device.type, enabled=False):
-            return super().forward(inputs.float())
+        return last_layer(inputs, self.weight, self.bias)
+
+
+def last_layer(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """It gives float32 where other layers run in bfloat16, and is exact unless that is costly."""
+    if not torch.is_autocast_enabled(inputs.device.type):
+        return functional.linear(inputs, weight, bias)
+    if len(weight) >= MANY_OUTPUTS:
+        return functional.linear(inputs, weight, bias).float()
+    with torch.autocast(inputs.device.type, enabled=False):
+        return functional.linear(inputs.float(), weight, bias)
 
 
 def _linear(inputs: int, outputs: int, gain: float, kind: type[nn.Linear] = nn.Linear) -> nn.Linear:

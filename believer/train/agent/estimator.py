@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from believer.train.agent.encoders import MLP
+from believer.train.agent.encoders import MLP, last_layer
 from believer.train.agent.features import FeatureCounts, Features
 
 LOG_SPREADS = -6.0, 3.0  # The range of a spread's logarithm, in standard units.
@@ -39,12 +39,16 @@ class StateEstimator(nn.Module):
         if not self.size:  # The observation shows all of the state.
             return context[:, :0]
         features, scalars = self.features, self.counts.scalars
-        rows = torch.cat([self.read, features.size + self.read[:scalars]])
-        outputs = functional.linear(context, *(part[rows] for part in self.head.parameters()))
-        means, logits, spreads = outputs.split([scalars, self.counts.indicators, scalars], 1)
+        means, logits, spreads = self._decode(context, self.read, scalars)
         chosen = self.read[scalars:]
         chances = (logits.sigmoid() - features.mean[chosen]) * features.scale[chosen]
         return torch.cat([means, chances, spreads.clamp(*LOG_SPREADS).exp()], 1)
+
+    def _decode(self, context: Tensor, chosen: Tensor, scalars: int) -> tuple[Tensor, ...]:
+        """The means, logits and log spreads of `chosen` features, which begin with `scalars`."""
+        rows = torch.cat([chosen, self.features.size + chosen[:scalars]])
+        outputs = last_layer(context, *(part[rows] for part in self.head.parameters()))
+        return outputs.split([scalars, len(chosen) - scalars, scalars], 1)
 
     def certain(self, state: list[Tensor]) -> Tensor:
         """What the policy would read if the state were known."""
@@ -53,27 +57,24 @@ class StateEstimator(nn.Module):
 
     def losses(self, context: Tensor, state: list[Tensor]) -> dict[str, Tensor]:
         """Per frame, summed over hidden features: the `state`'s loss, and its mean's `error`."""
-        features, scalars = self.features, self.features.counts.scalars
-        raw, sizes = features.raw(state), [scalars, features.counts.indicators]
-        means, logits, spreads = self.head(context).split([*sizes, scalars], 1)
-        hidden_scalars, hidden_indicators = self.hidden.split(sizes)
-        error = (means - features.standardise(raw)[:, :scalars]).square()
+        features, hidden = self.features, self.hidden.nonzero()[:, 0]
+        scalars = int((hidden < features.counts.scalars).sum())
+        means, logits, spreads = self._decode(context, hidden, scalars)
+        raw, numbers, signs = features.raw(state), hidden[:scalars], hidden[scalars:]
+        error = (means - features.standardise(raw[:, numbers], numbers)).square()
+        truth = raw.index_select(1, signs)
         with torch.no_grad():
             variance = (2 * spreads.clamp(*LOG_SPREADS)).exp()
             # The likelihood's own gradient for the spread, which stops at the ends of its range.
             push = 1 - (error / variance).clamp(max=OUTLIER)
             push += spreads - spreads.clamp(*LOG_SPREADS)
-            missed = ((logits.sigmoid() - raw[:, scalars:]) * features.scale[scalars:]).square()
+            missed = ((logits.sigmoid() - truth) * features.scale[signs]).square()
         # Held apart, a mean cannot hide behind a wide spread, nor a sharp one drown the others.
         of_scalars = 0.5 * error / (variance + RESOLUTION**2) + 0.1 * push * (
             spreads - spreads.detach()
         )
-        of_indicators = functional.binary_cross_entropy_with_logits(
-            logits, raw[:, scalars:], reduction="none"
-        )
+        of_indicators = functional.binary_cross_entropy_with_logits(logits, truth, reduction="none")
         return {
-            "state": (of_scalars * hidden_scalars).sum(1)
-            + (of_indicators * hidden_indicators).sum(1),
-            "state_error": (error.detach() * hidden_scalars).sum(1)
-            + (missed * hidden_indicators).sum(1),
+            "state": of_scalars.sum(1) + of_indicators.sum(1),
+            "state_error": error.detach().sum(1) + missed.sum(1),
         }

@@ -93,8 +93,10 @@ class Features(nn.Module):
     def scale(self) -> Tensor:
         return self.gain / torch.maximum(self.variance.sqrt(), self.floor)
 
-    def standardise(self, raw: Tensor) -> Tensor:
-        return ((raw - self.mean) * self.scale).clamp(-LIMIT, LIMIT)
+    def standardise(self, raw: Tensor, chosen: Tensor | None = None) -> Tensor:
+        """`raw` holds every feature, or only the `chosen` ones."""
+        mean, scale = (each if chosen is None else each[chosen] for each in (self.mean, self.scale))
+        return ((raw - mean) * scale).clamp(-LIMIT, LIMIT)
 
     def flatten(self, arrays: Sequence[Tensor]) -> Tensor:
         """The elements, [B, elements] float32."""

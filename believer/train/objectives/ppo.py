@@ -61,7 +61,8 @@ class PPO(Objective):
         percepts, samples = rollout.percept.flatten(), rollout.sample
         with torch.no_grad():
             inputs = self.networks.inputs(percepts)
-        advantage, returns = (tensor.flatten() for tensor in self.estimate(rollout, inputs))
+        with self.optimiser.precision:
+            advantage, returns = (tensor.flatten() for tensor in self.estimate(rollout, inputs))
         returns = self.critic.standardise(returns, rows)
         advantage = (advantage - advantage[rows].mean()) / (advantage[rows].std() + 1e-20)
         grid = self._grid(rollout, rows)

@@ -55,8 +55,7 @@ def _keep_freed_memory() -> None:
 @contextmanager
 def torch_settings(config: Config, interface: Interface) -> Iterator[None]:
     large = config.preset == "paper" or has_images(interface.observation, config.read)
-    if large:
-        _keep_freed_memory()
+    _keep_freed_memory()
     with ExitStack() as undo:
         undo.enter_context(torch.random.fork_rng(devices=[]))
         torch.manual_seed(config.seed)

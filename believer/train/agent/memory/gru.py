@@ -11,11 +11,20 @@ from torch import Tensor, nn
 
 from believer.train.agent.captured import captured
 
+LARGE = 128  # Units. From here, a step's product is faster in bfloat16.
+
+
+def _product(values: Tensor, weight: Tensor) -> Tensor:
+    """In the precision of the `weight`, with a result in that of the `values`."""
+    if values.dtype == weight.dtype:
+        return values @ weight
+    return (values.to(weight.dtype) @ weight).to(values.dtype)
+
 
 def cell(inputs: Tensor, memory: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
     """One step. `inputs` [B, 3H] are already projected. Returns the new memory first."""
     size = weight.shape[0]
-    recurrent = memory @ weight
+    recurrent = _product(memory, weight)
     gates = torch.sigmoid(inputs[:, : 2 * size] + recurrent[:, : 2 * size])
     reset, keep = gates[:, :size], gates[:, size:]
     recalled = recurrent[:, 2 * size :]
@@ -52,9 +61,11 @@ def _backward(upstream: Tensor, *saved: Tensor) -> tuple[Tensor, ...]:
     for step in reversed(range(len(total))):
         gradient = total[step].add_(carried)
         through_gates = recurrent[step].mul_(gradient[:, None]).flatten(1)
-        carried = (gradient * keep[step]).addmm_(through_gates, transposed).mul_(goes_on[step])
+        carried = _product(through_gates, transposed).addcmul_(gradient, keep[step])
+        carried *= goes_on[step]
 
-    for_weight = before.flatten(0, 1).T @ recurrent.flatten(0, 1).flatten(1)
+    before, slopes = (each.flatten(0, 1).to(weight.dtype) for each in (before, recurrent))
+    for_weight = before.T @ slopes.flatten(1)
     recurrent[:, :, 2] = candidate_slope * total
     return recurrent.flatten(2), carried, for_weight
 
@@ -85,9 +96,17 @@ class GRU(nn.Module):
 
     def forward(self, inputs: Tensor, memory: Tensor, first: Tensor) -> Tensor:
         """One step, with `inputs` [B, I] and `first` [B], or a sequence, with T before both."""
-        projected = self.project(inputs)
-        if inputs.ndim == 2:
-            return cell(projected, memory.masked_fill(first[:, None], 0), self.weight)[0]
-        goes_on = (~first[..., None]).to(memory.dtype)
+        projected, weight = self.project(inputs), self.weight
+        if projected.dtype == memory.dtype:
+            return _run(projected, memory, weight, first)
+        # The gates and the memory stay in float32, or a long memory would round away.
+        if len(weight) >= LARGE:
+            weight = weight.to(projected.dtype)
         with torch.autocast(memory.device.type, enabled=False):
-            return _Sequence.apply(projected.to(memory.dtype), memory, self.weight, goes_on)
+            return _run(projected.to(memory.dtype), memory, weight, first)
+
+
+def _run(projected: Tensor, memory: Tensor, weight: Tensor, first: Tensor) -> Tensor:
+    if first.ndim == 1:
+        return cell(projected, memory.masked_fill(first[:, None], 0), weight)[0]
+    return _Sequence.apply(projected, memory, weight, (~first[..., None]).to(memory.dtype))
