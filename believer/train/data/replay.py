@@ -118,13 +118,16 @@ class Replay:
 class Streams:
     """Reads the replay in consecutive windows, so that memory can be carried between updates.
 
-    That lets short windows teach long memories, without ever starting from a stale one.
+    That lets short windows teach long memories, without ever starting from a stale one. A stream
+    that the replay outgrows begins anew after its episode, or it would never reach recent play.
     """
 
     def __init__(self, replay: Replay, count: int, window: int, memory_size: int) -> None:
         self.replay, self.window = replay, window
         self.times = torch.full((count,), -1, device=replay.device)
         self.lanes = torch.zeros_like(self.times)
+        self.first_lag = torch.zeros_like(self.times)  # Steps behind the replay's end.
+        self.between_episodes = torch.zeros_like(self.times, dtype=torch.bool)
         self.memory = torch.zeros(count, memory_size, device=replay.device)
 
     def read(self, generator: torch.Generator) -> tuple[Experience, torch.Size]:
@@ -132,12 +135,16 @@ class Streams:
         replay = self.replay
         window = min(self.window, replay.end - replay.start)
         spent = (self.times < replay.start) | (self.times + window > replay.end)
+        spent |= self.between_episodes & (replay.end - self.times > self.first_lag)
         times, lanes = replay.episode_starts(len(spent), window, generator)
         self.times, self.lanes = times.where(spent, self.times), lanes.where(spent, self.lanes)
+        self.first_lag = (replay.end - times).where(spent, self.first_lag)
         self.memory = self.memory.masked_fill(spent[:, None], 0)
         times = self.times + torch.arange(window, device=replay.device)[:, None]
         self.times += window
-        return replay.frames.select(replay.rows(times, self.lanes).flatten()), times.shape
+        frames = replay.frames.select(replay.rows(times, self.lanes).flatten())
+        self.between_episodes = frames.ended.reshape(times.shape).any(0)
+        return frames, times.shape
 
 
 class Sources:

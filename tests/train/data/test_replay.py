@@ -39,5 +39,19 @@ def test_a_stream_begins_with_an_ordinary_episode_and_carries_its_memory():
     assert windows == [([1, 2], 0), ([3, 4], 1), ([1, 2], 0)]
 
 
+def test_streams_reach_recent_play_in_a_replay_that_grows_faster_than_they_read():
+    def episodes(start):  # Of eight steps each, in one lane.
+        steps = torch.arange(start, start + 200)[:, None].numpy()
+        return frames_of(steps, steps % 8 == 0, terminated=steps % 8 == 7)
+
+    replay, generator = Replay(episodes(0), 10_000), torch.Generator().manual_seed(0)
+    streams, read = Streams(replay, 64, 4, 1), []
+    for start in range(200, 4000, 200):
+        read.append(streams.read(generator)[0].reward)
+        replay.add(episodes(start))
+    assert read[-1].mean() > 1400
+    assert set((torch.cat(read) % 8).tolist()) == set(range(8))
+
+
 def test_fractions_of_an_update_add_up():
     assert [len(numbers_in_turn(turn, 0.75)) for turn in range(1, 9)] == [0, 1, 1, 1, 0, 1, 1, 1]
