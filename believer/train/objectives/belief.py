@@ -20,6 +20,7 @@ FULLY_WEIGHTED_FEATURES, USUAL_WINDOW = 64, 32
 # A reward's noise can drown the state. But attention's few reads go to whichever loss pulls
 # hardest, and the reward must have the first call on them.
 FORESIGHT_WEIGHTS = 2, 48
+LITTLE_EXPLAINED = 0.9  # An error, as a share of the variance.
 
 
 class BeliefObjective(Pretrained):
@@ -123,11 +124,16 @@ class BeliefObjective(Pretrained):
     def has_learned(self) -> bool:
         held_out = self.shared.sources.held_out
         return self.explained() > 0.1 or (
-            held_out is not None and bool(self.errors(held_out).min() < 0.9)
+            held_out is not None and bool(self.errors(held_out).min() < LITTLE_EXPLAINED)
         )
 
     def repair(self) -> str | None:
         # Attention is there to fetch what the reward asks for, which the code may not hold.
-        if self.explained() < 0.01 and not self.settings.attention:
-            return "The belief knows no more than its prior; training it for longer."
-        return None
+        if not self.explained() < 0.01 or self.settings.attention:
+            return None
+        # A code with no detail leaves the state to the estimate, so that has its say.
+        if self.agent.estimator and not self.config.representation.detail_size:
+            sources = self.shared.sources
+            if self.errors(sources.held_out or sources.played)[1] < LITTLE_EXPLAINED:
+                return None
+        return "The belief knows no more than its prior; training it for longer."

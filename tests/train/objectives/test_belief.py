@@ -17,3 +17,14 @@ def test_a_frame_spent_on_a_reset_teaches_the_memory_nothing(method):
         return shared.networks.agent.history.state_dict()
 
     torch.testing.assert_close(memory_after(0), memory_after(2), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(("detail", "repaired"), [(2, True), (0, False)])
+def test_where_the_code_has_no_detail_a_good_estimate_needs_no_repair(detail, repaired):
+    shared, _ = untrained(**{"representation.detail_size": detail})
+    objective = next(each for each in make_objectives(shared) if each.phase == "belief")
+    objective.explained = lambda: 0.0
+    assert objective.repair()
+    for _ in range(30):
+        objective.update(shared.sources.played, rate=0.02)
+    assert bool(objective.repair()) == repaired
