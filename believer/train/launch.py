@@ -70,7 +70,7 @@ def train(
     if resume:
         run = Run.open(out)
         resolved, stored = settings.continued(run.config, name, chosen), run.config
-        aims = {*settings.BUDGET, "target"}
+        aims = set(settings.AIMS)
         if run.finished and resolved.model_dump(include=aims) == stored.model_dump(include=aims):
             return run
     else:

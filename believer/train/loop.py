@@ -100,7 +100,7 @@ class Trainer:
             self.stitcher.flush()
             if ending != "repair":
                 trial = self._hold_out(self.networks, is_trial=True)
-                if self.keeper.confirms(trial.score) or ending == "spent":
+                if self.keeper.is_over(trial.score, ending == "spent") or ending == "stopped":
                     self._finish(trial)
 
     def rescue(self) -> str:
@@ -175,7 +175,7 @@ class Trainer:
         if not self._repairs([objective]):
             budget.begin(self.phases[self.phases.index(objective.phase) + 1])
 
-    def _improve_policy(self) -> Literal["spent", "on target", "repair"]:
+    def _improve_policy(self) -> Literal["spent", "stopped", "on target", "repair"]:
         """Learn from rollouts until the budget is spent, or there is reason to stop and look."""
         self._leave_random_play()
         self._save()
@@ -197,7 +197,7 @@ class Trainer:
                 if stopping or repairing or self.keeper.on_target():
                     if ordered:
                         self._take(collector)  # Its frames count, though it is not wanted.
-                    return "spent" if stopping else "repair" if repairing else "on target"
+                    return "stopped" if stopping else "repair" if repairing else "on target"
                 ordered = ordered if collector.ahead else self._order(collector, update_seconds)
         return "spent"
 
@@ -274,7 +274,8 @@ class Trainer:
             self.run.save_episodes("held-out", fresh.episodes)
         plays = (fresh.played, trial.played if self.keeper.chose_latest else None)
         seconds = self.budget.last_second - self.budget.elapsed()
-        chosen.tensors |= calibrate(networks.agent.cpu(), self.sources.latest, plays, seconds)
+        given = (self.sources.latest, plays, seconds, self.counters.updates)
+        chosen.tensors |= calibrate(networks.agent.cpu(), *given)
         self.keeper.crown(chosen, fresh.score, fresh.openings)
         self.budget.finish()
         self._save()

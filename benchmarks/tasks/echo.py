@@ -1,4 +1,4 @@
-"""A task whose state only repeats its observation."""
+"""Tasks whose state leaves out what has to be remembered."""
 
 from typing import Any
 
@@ -21,7 +21,19 @@ class Echo(gymnasium.Env):
         shown = np.eye(3, dtype=np.float32)[self.lamp]
         return shown, {"state": shown}
 
-    def step(self, action: int) -> tuple[Any, float, bool, bool, dict]:
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         self.steps += 1
         shown, ended = np.array([0, 0, self.steps], np.float32), self.steps == WAIT
         return shown, float(ended and action == self.lamp), ended, False, {"state": shown}
+
+
+class Detour(Echo):
+    """The lamp has to be named one step before it pays, so no immediate reward teaches it."""
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        self.named = None
+        return super().reset(seed=seed)
+
+    def step(self, action: int) -> tuple[Any, float, bool, bool, dict]:
+        self.named = action if self.steps == WAIT - 2 else self.named
+        return super().step(self.named)

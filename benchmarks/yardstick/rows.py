@@ -54,6 +54,7 @@ ROWS = [
     _popgym("CountRecallMedium", 1),
     _popgym("RepeatPreviousHard", 1),
     _own("echo", "echo.py:Echo", 100_000, 1, 5000),
+    _own("detour", "echo.py:Detour", 100_000, 1, 5000),
     _own("bandit", "bandit.py:Bandit", 500_000, bandit.best_return(), 5000),
     _own("machine", "machine.py:Machine", 500_000, machine.best_return(), 5000),
     _own("market", "market.py:Market", 500_000, market.best_return(), 5000),

@@ -1,5 +1,6 @@
 """Teaches the surprise on recent frames, and calibrates it and the spreads on held-out ones."""
 
+import math
 import time
 from collections.abc import Sequence
 from statistics import NormalDist
@@ -21,6 +22,7 @@ from believer.train.objectives.optimiser import Optimiser
 PREFIX = "calibration"  # Of its tensors in a checkpoint.
 LEAST_FRAMES, MOST_FRAMES, MAX_BYTES = 100, 65_536, 32 << 20
 FRAMES_PER_SECOND = 20_000  # Of a budget in minutes, so that reading them leaves time to learn.
+FRAMES_PER_ROLLOUT, FEW_FRAMES = 256, 16_384  # So that a short run closes in proportion.
 STRETCH = 256  # Steps.
 LEAST_UPDATES, MOST_UPDATES, BATCH, RATE = 10, 500, 512, 1e-2
 EPOCHS = 4
@@ -51,7 +53,11 @@ class Calibration(nn.Module):
 
 
 def calibrate(
-    agent: AgentNetwork, replay: Replay | None, plays: Sequence[Experience | None], seconds: float
+    agent: AgentNetwork,
+    replay: Replay | None,
+    plays: Sequence[Experience | None],
+    seconds: float,
+    rollouts: float = math.inf,
 ) -> dict[str, Tensor]:
     """A Calibration's tensors, within about `seconds`; or none, if too little was played.
 
@@ -65,7 +71,8 @@ def calibrate(
         torch.default_generator.manual_seed(agent.config.seed)
         calibration = Calibration(agent)
         surprise = calibration.surprise
-        frames = min(max(FRAMES_PER_SECOND * seconds, CHUNK), MOST_FRAMES)
+        in_step = max(FRAMES_PER_ROLLOUT * rollouts, FEW_FRAMES)
+        frames = min(max(FRAMES_PER_SECOND * seconds, CHUNK), in_step, MOST_FRAMES)
         taught = Lesson(agent, surprise, recent(replay, frames))
         tests = [Lesson(agent, surprise, played) for played in held_out]
         if min(len(taught.rows), sum(len(test.rows) for test in tests)) < LEAST_FRAMES:

@@ -89,7 +89,7 @@ def _for_ppo(
     minibatch = minibatch if "policy.minibatch" in automatic else config.policy.minibatch
     least, most = RANDOM_FRAMES
     # A Gaussian's entropy has no maximum, so a bonus would only fight the falling noise.
-    quiet = {"policy.entropy": 0.0, "policy.exploration": 0.0, "policy.novelty": 0.0}
+    quiet = {"policy.entropy": 0.0, "policy.exploration": 0.0}
     return (quiet if continuous else {}) | {
         "policy.horizon": max(rollout // simulator.lanes, LEAST_HORIZON),
         "policy.minibatch": minibatch,

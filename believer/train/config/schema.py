@@ -103,7 +103,6 @@ class PolicyConfig(Section):
     critic_sees_code: bool = True
     oracle: Share = 0.5  # The share of lanes that start with an oracle belief.
     information: Weight = 3.0  # The bonus for resolving all uncertainty, in spreads of the return.
-    novelty: Weight = 1.0  # The bonus for a rare observation, likewise.
     guide_until: Annotated[float, Field(gt=0, le=1)] = 0.3  # When both of those have faded.
     horizon: Size = 32
     recurrence: Size = 32  # Steps that gradients go back, for a memory trained by returns.
@@ -144,6 +143,7 @@ class Config(Section):
     frames: Annotated[int, Field(ge=1)] | None = None
     minutes: Positive | None = None
     target: float | None = None  # The run ends once fresh episodes confirm this return.
+    finish_early: bool = False  # Wind down once play reaches the task's own goal.
     discount: Share = 0.99
     clock: bool = False  # The time limit is part of the task, and the agent counts its steps.
     lanes: Annotated[int, Field(ge=1, le=65_536)] = 128

@@ -19,7 +19,8 @@ from believer.train.config.schema import Config
 
 BUDGET = ("frames", "minutes")
 HARDWARE = ("device", "threads", "workers", "overlap", "ray", "collectors")
-MAY_CHANGE = (*BUDGET, "target", *HARDWARE)  # On resuming.
+AIMS = (*BUDGET, "target", "finish_early")
+MAY_CHANGE = (*AIMS, *HARDWARE)  # On resuming.
 # What --init does not take over: the rest all shaped the weights, or what they are trained for.
 OF_ONE_RUN = {"task", "env_args", "state", "seed", "data", "init", "lanes", *MAY_CHANGE}
 # What the fast preset leaves a run to choose, from its budget and spaces and from random play.
@@ -30,7 +31,6 @@ FROM_BUDGET = (
     "policy.rate",
     "policy.entropy",
     "policy.exploration",
-    "policy.novelty",
     "policy.gae_lambda",
     "collect.frames",
     "collect.full_budget",
@@ -126,8 +126,9 @@ def continued(stored: Config, task: str, chosen: Mapping[str, Any]) -> Config:
 
 
 def _over(defaults: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """A budget in minutes replaces a default in frames, and the other way round."""
-    replaced = BUDGET if any(chosen.get(key) is not None for key in BUDGET) else ()
+    """A given budget replaces the default one, in whichever unit, and is spent in full."""
+    is_given = any(chosen.get(key) is not None for key in BUDGET)
+    replaced = (*BUDGET, "finish_early") if is_given else ()
     return {key: value for key, value in defaults.items() if key not in replaced} | dict(chosen)
 
 

@@ -16,7 +16,6 @@ from believer.train.run.budget import HELD_OUT_SHARES, Counters
 from believer.train.run.scores import SURE, Scores, in_common_units, lead
 
 Word = Literal["reached", "improving", "levelled", "failed", "unknown"]
-NEAR_BEST = 0.05, 0.1  # Of the way from random play to the optimum, and of the optimum itself.
 CLEAR = 3  # Standard errors.
 RISE = 0.05  # Of the lead over random play, or of the return if that is less.
 EARLIER, LATER = (0.55, 0.75), (0.85, 1.0)  # Of the policy phase.
@@ -108,14 +107,7 @@ def _goal_met(run: Evidence) -> str | None:
     if target is not None:
         errors = -SURE if scores.confirmed == target else SURE
         return f"it met the target of {target:g}." if scores.meets(score, target, errors) else None
-    if scores.threshold is not None and scores.meets(score, scores.threshold):
-        return f"it met the environment's reward_threshold of {scores.threshold:g}."
-    if (best := scores.optimum) is not None and scores.random:
-        random = in_common_units(scores.random, score)[0].mean_return
-        slack = min(NEAR_BEST[0] * (best - random), NEAR_BEST[1] * abs(best))
-        if scores.meets(score, best - slack, 0) and scores.meets(score, best - 2 * slack, 1):
-            return f"it is near the best possible return, {best:.4g}."
-    return None
+    return scores.reached(score)
 
 
 def _too_little(run: Evidence) -> str | None:

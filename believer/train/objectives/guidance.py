@@ -1,4 +1,4 @@
-"""Early help in finding what information is worth: an oracle, two bonuses, and more entropy."""
+"""Early help in finding what information is worth: an oracle, a bonus, and more entropy."""
 
 import torch
 from torch import Tensor
@@ -14,7 +14,6 @@ LEAST_VARIANCE = 0.1
 VARIETY, BAND = 0.94, 0.1  # Of the greatest entropy: where its bonus begins, and grows over.
 HOLD_UNTIL, EXPLORE_UNTIL = 0.2, 0.5  # Of the policy phase.
 IGNORANT = 0.1  # A belief that misses this share of the hidden state has much to find out.
-HASH_BITS = 10
 MEASURED = 512  # Frames of a rollout.
 
 
@@ -31,8 +30,6 @@ class Guidance(Objective):
         assert not isinstance(reader, Summary)
         if progress >= max(policy.guide_until, EXPLORE_UNTIL):
             return {}
-        frames, explores = played.flatten(), policy.novelty or policy.exploration
-        need = (self.ignorance(rollout, frames) / IGNORANT).clamp(max=1) if explores else 0
         if strength := self.strength(progress):
             codes = sample_codes(self.shared, self.shared.sources.played)
             belief = rollout.percept.belief
@@ -41,12 +38,11 @@ class Guidance(Objective):
                 codes.var(0).sum() + LEAST_VARIANCE
             )
             bonus = policy.information * learned
-            if policy.novelty:
-                rare = rarity(self.agent.features(frames.observation)).reshape(learned.shape)
-                bonus += policy.novelty * need * rare
             rollout.bonus = strength * return_spread(played, self.config.discount) * bonus
         if not policy.exploration:
             return {}
+        frames = played.flatten()
+        need = (self.ignorance(rollout, frames) / IGNORANT).clamp(max=1)
         wanted = VARIETY * min((EXPLORE_UNTIL - progress) / (EXPLORE_UNTIL - HOLD_UNTIL), 1)
         lack = ((wanted - self.variety(rollout, frames.mask)) / BAND).clamp(0, 1)
         rollout.exploration = policy.exploration * lack * need
@@ -85,16 +81,3 @@ def return_spread(played: Experience, discount: float) -> Tensor:
 def information_gain(variance: Tensor, ended: Tensor) -> Tensor:
     """The fall in the belief's `variance` [T + 1, B] over each step, and 0 at an episode's end."""
     return (variance[:-1] - variance[1:]) * ~ended
-
-
-def rarity(features: Tensor) -> Tensor:
-    """1 / √n less its mean, where n of `features` [N, F] share a row's hash (Tang et al., 2017).
-
-    The hash is the row's side of some random planes. With a mean of zero, it pays for neither
-    prolonging an episode nor ending it.
-    """
-    planes = torch.randn(features.shape[1], HASH_BITS, generator=torch.Generator().manual_seed(0))
-    bits = (features @ planes.to(features.device) > 0).long()
-    hashes = (bits << torch.arange(HASH_BITS, device=bits.device)).sum(1)
-    rare = hashes.bincount()[hashes].float().rsqrt()
-    return rare - rare.mean()

@@ -1,5 +1,6 @@
 """A collector takes weights and gives a rollout: played here, or in a fork during an update."""
 
+import copy
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -53,6 +54,7 @@ class LocalCollector:
     def __init__(self, player: Player) -> None:
         self.player, self.weights = player, player.networks.weights()
         self.infos: dict[str, float] = {}
+        self._played: tuple[Rollout, dict[str, float]] | None = None
         self._take_infos()  # Those of earlier play.
 
     def order(self, weights: list[Tensor], order: Order) -> None:
@@ -60,6 +62,10 @@ class LocalCollector:
         self.ordered = order
 
     def take(self) -> Rollout:
+        (rollout, self.infos), self._played = self._played or self._play(), None
+        return rollout
+
+    def _play(self) -> tuple[Rollout, dict[str, float]]:
         order, began = self.ordered, time.monotonic()
         if cuts := self.player.lanes.cuts:
             cuts.progress = order.progress
@@ -67,8 +73,7 @@ class LocalCollector:
             self.player.step(order.oracle_share)
             if steps >= LEAST_STEPS and time.monotonic() - began > order.seconds:
                 break
-        self.infos = self._take_infos()
-        return self.player.take_rollout(order.version)
+        return self.player.take_rollout(order.version), self._take_infos()
 
     def call(self, call: Call) -> list[Any]:
         with self.player.lanes.waiting():
@@ -77,6 +82,16 @@ class LocalCollector:
     def _take_infos(self) -> dict[str, float]:
         with self.player.lanes.waiting():
             return mean_infos(self.player.lanes.simulator.take_infos())
+
+
+class EagerCollector(LocalCollector):
+    """Plays as soon as it is ordered, and so gives a fork's rollouts without a second process."""
+
+    ahead = True
+
+    def order(self, weights: list[Tensor], order: Order) -> None:
+        super().order(weights, order)
+        self._played = self._play()
 
 
 class ForkedCollector:
@@ -173,18 +188,24 @@ def open_collector(
 ) -> Iterator[Collector]:
     """`episode_steps` is the longest episode so far."""
     config, opener = networks.config, simulator.opener_for_fork()
+    forks = CAN_FORK and opener is not None and (config.overlap or _has_a_spare_core(config))
+    if not _plays_ahead(config, generator.device, forks):
+        yield LocalCollector(
+            training_player(simulator, stop, networks, generator, seed, episode_steps)
+        )
+        return
 
-    def player_of(played: Simulator) -> Player:
-        return training_player(played, stop, networks, generator, seed, episode_steps)
+    def player_of(played: Simulator, own: Networks) -> Player:
+        apart = torch.Generator().manual_seed(seed)
+        return training_player(played, stop, own, apart, seed, episode_steps)
 
-    if opener is None or not _overlaps(config, generator.device):
-        yield LocalCollector(player_of(simulator))
+    if opener is None or not forks:
+        yield EagerCollector(player_of(simulator, copy.deepcopy(networks)))
         return
 
     def open_in_fork(stack: ExitStack) -> Player:
-        generator.manual_seed(seed)
         seed_global_generators(seed)
-        return player_of(stack.enter_context(opener()))
+        return player_of(stack.enter_context(opener()), networks)
 
     collector = ForkedCollector(networks, open_in_fork, stop)
     try:
@@ -195,11 +216,13 @@ def open_collector(
         simulator.catch_up(collector.calls)
 
 
-def _overlaps(config: Config, device: torch.device) -> bool:
+def _has_a_spare_core(config: Config) -> bool:
+    return config.workers != 0 and usable_cores() > 1
+
+
+def _plays_ahead(config: Config, device: torch.device, forks: bool) -> bool:
     # Neither CUDA nor torch's pool of threads survives a fork.
-    if not CAN_FORK or device.type != "cpu" or torch.get_num_threads() > 1:
+    if config.overlap is False or device.type != "cpu" or torch.get_num_threads() > 1:
         return False
-    if config.overlap is not None:
-        return config.overlap
     # A budget in frames alone gives the same agent whatever the number of cores.
-    return config.minutes is not None and config.workers != 0 and usable_cores() > 1
+    return forks or config.minutes is None

@@ -2,8 +2,9 @@
 
 import math
 import time
-from typing import Literal
+from typing import Literal, NamedTuple
 
+import numpy as np
 from pydantic import BaseModel
 
 from believer.train.config.schema import Config
@@ -15,6 +16,16 @@ CLOSING_TIME_SHARES = 0.02, 0.2  # The closing seconds are held between these sh
 HELD_OUT_SHARES = 0.03, 0.04  # Of the frames, for each of the two plays.
 LEAST_HELD_OUT_STEPS, PLENTY_OF_FRAMES = 128, 50_000
 PRETRAINING_TIME_SHARE = 0.08  # Of a budget in minutes, at most, for each phase.
+# Of the frames that the policy needed to reach its goal: for guidance to fade in, at most, and then
+# for the rest. A bonus that goes faster than the critic can follow looks like a penalty.
+FADING, SETTLING = 0.75, 0.5
+
+
+class WindDown(NamedTuple):
+    """The policy phase's `progress` at these counts of `frames`, in place of the budget's own."""
+
+    frames: tuple[int, int, int]
+    progress: tuple[float, float, float]
 
 
 class Counters(BaseModel):
@@ -27,6 +38,7 @@ class Counters(BaseModel):
     phase_began: float = 0  # Seconds.
     policy_began: tuple[int, float] | None = None  # Frames and seconds. A repair leaves it alone.
     episode_steps: int = 0  # The longest episode so far.
+    wind_down: WindDown | None = None
 
 
 class Budget:
@@ -65,8 +77,20 @@ class Budget:
         self.counters.episode_steps = steps
 
     def reopen(self) -> None:
-        """Go on learning in a finished run, whose budget has been raised."""
-        self.counters.phase = "policy"
+        """Go on learning, with all of a budget that was cut short or has been raised."""
+        self.counters.phase, self.counters.wind_down = "policy", None
+
+    def wind_down(self, guided_until: float) -> None:
+        """Hurry through what is left of every schedule, if that ends the run sooner."""
+        counters, progress = self.counters, self.policy_progress()
+        learned = counters.frames - (counters.policy_began or (0,))[0]
+        fading = min(max(guided_until / progress - 1, 0), FADING)
+        if counters.wind_down is None and (1 + fading + SETTLING) * progress < 1:
+            unguided = counters.frames + int(fading * learned)
+            counters.wind_down = WindDown(
+                (counters.frames, unguided, unguided + int(SETTLING * learned)),
+                (progress, max(progress, guided_until), 1),
+            )
 
     def finish(self) -> None:
         self.counters.phase = "done"
@@ -92,12 +116,15 @@ class Budget:
             self._learning_frames() - began_frames, 1
         )
         by_time = (self.elapsed() - began_seconds) / max(self.seconds - began_seconds, 1e-9)
+        if counters.wind_down:
+            by_frames = float(np.interp(counters.frames, *counters.wind_down))
         return min(1, max(by_frames, by_time))
 
     def trial_steps(self) -> int:
         """Enough for the longest episode, if the frames allow. Two such plays end a run."""
         least, most = HELD_OUT_SHARES
         frames = self.frames if self.frames < math.inf else self.counters.frames
+        frames = self.counters.wind_down.frames[-1] if self.counters.wind_down else frames
         plenty = min(least * frames, PLENTY_OF_FRAMES) / self.lanes
         episode = self.counters.episode_steps + 1
         # A slow simulator's minutes are not to be spent on many short episodes.
@@ -115,7 +142,10 @@ class Budget:
         return now + (self.last_second - now) / (1 + is_trial)
 
     def _learning_frames(self) -> float:
-        return self.frames - 2 * self.trial_steps() * self.lanes
+        frames = self.frames - 2 * self.trial_steps() * self.lanes
+        if wind_down := self.counters.wind_down:
+            return min(frames, wind_down.frames[-1])
+        return frames
 
     def room(self, kept_seconds: float) -> tuple[float, float]:
         """The steps and the seconds that are left to learn from, after keeping some time back."""

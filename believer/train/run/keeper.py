@@ -51,28 +51,34 @@ class Keeper:
         self.board = Scoreboard(self.budget.lanes, per_step=latest is None or latest.per_step)
         scores.earned = scores.most_likely = scores.confirmed = None
         self.judged, self.candidate = self.budget.policy_progress(), self._checkpoint()
+        self.has_played = True  # The candidate plays the first rollout.
 
     def record(self, rollout: Rollout, progress: float) -> dict[str, float]:
         """Score a rollout, and give the latest score as a metric.
 
         Weights become the best once they have opened a window of episodes that held up. The
-        latest weights have not played yet, so they only become the next candidate.
+        latest weights have not played yet, so they only become the next candidate, whose window
+        waits for any rollouts that older weights are still playing.
         """
         scores, board = self.scores, self.board
+        if not self.has_played and rollout.version >= self.candidate.header.counters.updates:
+            self.has_played = True
+            board.turn_over()
         board.record(rollout.experience, rollout.cut, rollout.lanes)
         if board.longest > self.budget.counters.episode_steps:
             self._note_longer_episode(board.longest)
         if (score := board.score()) is None:
             return {}
         scores.training = score
-        if board.complete and progress >= self.judged + JUDGE_EVERY:
+        if self.has_played and board.complete and progress >= self.judged + JUDGE_EVERY:
             peak = scores.peak if scores.peak and scores.peak.per_step == score.per_step else None
             scores.peak = score if peak is None or score.mean_return > peak.mean_return else peak
             if holds_up(score, peak):
                 self.candidate.header.scores = scores.model_copy()
                 self.run.save("best", self.candidate)
-            self.judged, self.candidate = progress, self._checkpoint()
-            board.turn_over()
+            self.judged, self.candidate, self.has_played = progress, self._checkpoint(), False
+            if self._may_finish_early(progress) and scores.reached(score):
+                self.budget.wind_down(self.run.config.policy.guide_until)
         return {"reward_per_step" if score.per_step else "return": score.mean_return}
 
     def _note_longer_episode(self, steps: int) -> None:
@@ -83,6 +89,10 @@ class Keeper:
             length = max(scores.random.steps or 0, steps)
             scores.random = scores.random.model_copy(update={"steps": length})
 
+    def _may_finish_early(self, progress: float) -> bool:
+        config = self.run.config
+        return config.finish_early and config.target is None and progress >= self.next_trial
+
     def on_target(self) -> bool:
         """Whether training's score makes the target worth a trial. Each failure waits longer."""
         target, progress = self.run.config.target, self.budget.policy_progress()
@@ -90,12 +100,16 @@ class Keeper:
             return False
         return self.scores.meets(self.scores.training, target, errors=1)
 
-    def confirms(self, trial: Score | None) -> bool:
-        target = self.run.config.target
+    def is_over(self, trial: Score | None, spent: bool) -> bool:
+        """Whether the run ends with this `trial`. One that wound down too soon takes up again."""
+        target, budget = self.run.config.target, self.budget
         if target is not None and self.scores.meets(trial, target):
             self.scores.confirmed = target
-        self.next_trial = 1.3 * self.budget.policy_progress() + JUDGE_EVERY
-        return self.scores.confirmed is not None
+        if budget.counters.wind_down and not self.scores.reached(trial):
+            budget.reopen()
+            spent = False
+        self.next_trial = 1.3 * budget.policy_progress() + JUDGE_EVERY
+        return spent or self.scores.confirmed is not None
 
     def choose(self, trial: Score | None, most_likely: Score | None) -> Checkpoint:
         """The latest weights, if their `trial` on fresh episodes held up, or else the best."""

@@ -29,7 +29,7 @@ def description_from_1(stored: dict[str, Any]) -> dict[str, Any]:
     config["policy"]["joint_actions"] = 64 * standardise
     del config["representation"]["kl_ramp"]
     del config["policy"]["divergence"], config["policy"]["advantage_floor"]
-    config["policy"] |= {"exploration": 0, "novelty": 0}
+    config["policy"] |= {"exploration": 0}
     config["belief"] |= {"state": 0, "foresight": 0, "rehearsal": 0}
     return {"automatic": config.pop("automatic"), "chosen": {}, "config": config}
 

@@ -12,6 +12,7 @@ from believer.envs.episodes import standard_error
 from believer.spec import Score
 
 LARGE_FALL = 0.1  # Of the peak.
+NEAR_BEST = 0.05, 0.1  # Of the way from random play to the optimum, and of the optimum itself.
 SURE = 2  # Standard errors by which a score has to pass a target.
 
 
@@ -56,6 +57,19 @@ class Scores(BaseModel):
             if not (self.endless and beats_random):
                 return False
         return score.mean_return - errors * score.stderr >= target
+
+    def reached(self, score: Score | None) -> str | None:
+        """How `score` reaches the task's own goal, if it does."""
+        if score is None:
+            return None
+        if self.threshold is not None and self.meets(score, self.threshold):
+            return f"it met the environment's reward_threshold of {self.threshold:g}."
+        if (best := self.optimum) is not None and self.random:
+            random = in_common_units(self.random, score)[0].mean_return
+            slack = min(NEAR_BEST[0] * (best - random), NEAR_BEST[1] * abs(best))
+            if self.meets(score, best - slack, 0) and self.meets(score, best - 2 * slack, 1):
+                return f"it is near the best possible return, {best:.4g}."
+        return None
 
 
 def score_of(returns: Sequence[float], steps: float | None = None) -> Score | None:

@@ -54,10 +54,16 @@ def test_a_budget_replaces_the_default_of_the_other_kind():
     assert resolve("believer/Cookie-v0").discount == resolve("cookie").discount == 0.97
 
 
+def test_only_a_default_budget_finishes_early_unless_that_is_asked_for():
+    given = [{}, {"frames": 9}, {"minutes": 9}, {"frames": 9, "finish_early": True}]
+    assert [resolve(**each).finish_early for each in given] == [True, False, False, True]
+    assert not resolve(preset="paper").finish_early
+
+
 @pytest.mark.parametrize("task", ["sphinx", "tiger", "t-maze", "tracking", "cookie", "escape-room"])
 def test_a_built_in_task_sets_only_sizes_discount_and_budget(task):
     general = settings.flatten(Config(task=task, frames=1).model_dump())
     own = settings.flatten(resolve(task).model_dump())
     sizes = {"code_size", "detail_size", "image_size", "layers", "memory", "context", "sequences"}
-    budget = {"frames", "updates", "refit", "discount"}
+    budget = {"frames", "updates", "refit", "discount", "finish_early"}
     assert {key.split(".")[-1] for key in own if own[key] != general[key]} <= sizes | budget

@@ -115,7 +115,7 @@ def test_a_target_ends_the_run_and_a_higher_one_resumes_it(tmp_path):
 
 
 def test_the_command_of_an_improving_run_resumes_it(tmp_path):
-    policy = {"rate": 7e-4, "exploration": 0, "information": 0, "novelty": 0, "epochs": 1}
+    policy = {"rate": 7e-4, "exploration": 0, "information": 0, "epochs": 1}
     slowly = {"policy": policy, "anneal": False, "frames": 40_000}
     _, verdict = quickly("tests.train.toys:Recall", tmp_path / "my run", **slowly).examine()
     assert verdict.word == "improving", verdict

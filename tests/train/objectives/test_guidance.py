@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from believer.train.objectives.guidance import Guidance, information_gain, rarity, return_spread
+from believer.train.objectives.guidance import Guidance, information_gain, return_spread
 from tests.train.toys import Endless, frames_of, rollout_of, untrained
 
 
@@ -13,11 +13,6 @@ def test_the_bonus_pays_for_a_fall_in_variance_but_not_for_an_ending():
     assert information_gain(variance, played.ended)[:, 0].tolist() == [0.75, -0.25, 0]
     # The discounted rewards are 1, 2 and 4.
     assert return_spread(played, discount=0.5).item() == pytest.approx((7 / 3) ** 0.5)
-
-
-def test_a_rare_observation_earns_what_the_common_ones_pay():
-    features = torch.tensor([[1.0, 1.0]] * 4 + [[-1.0, -1.0]])
-    assert rarity(features).tolist() == pytest.approx([-0.1] * 4 + [0.4])
 
 
 def test_the_oracle_fades_in_lanes_that_never_end():

@@ -31,10 +31,12 @@ def test_an_overlapped_run_learns_within_its_frames_and_leaves_no_process(worker
 
 
 @pytest.mark.parametrize("method", ["believer", "recurrent"])
-def test_an_overlapped_run_repeats_exactly(method, tmp_path):
+def test_a_seed_gives_the_same_agent_with_a_second_process_and_without(method, tmp_path):
     first, second = (
-        quickly("t-maze", tmp_path / name, overlap=True, method=method, **MAZE).load("last")
-        for name in "ab"
+        quickly("t-maze", tmp_path / str(overlap), overlap=overlap, method=method, **MAZE).load(
+            "last"
+        )
+        for overlap in (True, None)
     )
     assert first.header.scores.training.mean_return > 0.9
     torch.testing.assert_close(first.tensors, second.tensors, rtol=0, atol=0, equal_nan=True)
@@ -44,12 +46,13 @@ def test_an_overlapped_run_repeats_exactly(method, tmp_path):
     ("options", "processes"),
     [
         ({"workers": None, "minutes": 1}, min(2, len(os.sched_getaffinity(0)))),
-        ({"workers": None}, 1),
+        ({"workers": None}, min(2, len(os.sched_getaffinity(0)))),
+        ({"workers": None, "overlap": False}, 1),
         ({"workers": 0, "minutes": 1}, 1),
     ],
-    ids=["minutes", "frames", "no workers"],
+    ids=["minutes", "frames", "no overlap", "no workers"],
 )
-def test_only_a_budget_in_minutes_overlaps_by_itself(options, processes, tmp_path):
+def test_a_spare_core_plays_unless_it_is_told_not_to(options, processes, tmp_path):
     task, settings = noting_its_process(tmp_path), QUICK | options
     train(task, tmp_path / "run", overrides=settings, frames=2000, lanes=8, quiet=True)
     assert len(list(tmp_path.glob("closed in *"))) == processes
