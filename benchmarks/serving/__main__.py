@@ -14,6 +14,7 @@ import typer
 
 from believer.deploy.files import find_model
 from believer.errors import BelieverError
+from benchmarks.commands import RELEASE
 from benchmarks.serving import triton
 from benchmarks.serving.measure import measure
 from benchmarks.serving.tables import tables
@@ -26,7 +27,7 @@ def main(
     seconds: Annotated[float, typer.Option(min=0.05, help="For each load in each round.")] = 0.8,
     rounds: Annotated[int, typer.Option(min=1, help="Each figure is their median.")] = 3,
     triton_venv: Annotated[Path, typer.Option(help="Made if missing.")] = Path("build/triton"),
-    release: Annotated[str, typer.Option(help="The commit to compare with.")] = "744c0ed",
+    release: Annotated[str, typer.Option(help="The commit to compare with.")] = RELEASE,
     update: Annotated[
         Path | None, typer.Option(help="Also replace the results section of this page.")
     ] = None,

@@ -14,6 +14,7 @@ import numpy as np
 from believer.deploy import connect
 from believer.deploy.bench import Result, bench, sample_observation
 from believer.deploy.model import Model
+from benchmarks.commands import unpack
 from benchmarks.serving import echo, streams, triton
 from benchmarks.serving.processes import Believer, Certificates, Process, Redis
 from benchmarks.serving.release import Checkout
@@ -123,7 +124,7 @@ def measure(
         peer = stack.enter_context(closing(triton.Peer(packages, model, folder / "repository")))
         floor = stack.enter_context(echo.Echo()).address, echo.METHOD
         message = echo.EchoDialogue(size)
-        old = Checkout.of(commit, folder / "release")
+        old = Checkout(unpack(commit, folder / "release"))
         old_server = partial(old.bench, stack.enter_context(old.serve(path)).target, seconds)
         loads: dict[tuple[str, str], Callable[[], Result]] = {
             ("", "in_process"): partial(Checkout().bench, path.resolve(), seconds),

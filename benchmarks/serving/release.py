@@ -7,9 +7,8 @@ import sys
 from pathlib import Path
 
 from believer.deploy.bench import Result
+from benchmarks.commands import ROOT
 from benchmarks.serving.processes import Believer
-
-ROOT = Path(__file__).parents[2]
 
 
 class Checkout:
@@ -18,15 +17,6 @@ class Checkout:
     def __init__(self, folder: Path = ROOT) -> None:
         self._folder = folder
         self._options = {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(folder)}}
-
-    @classmethod
-    def of(cls, commit: str, folder: Path) -> "Checkout":
-        folder.mkdir()
-        archive = subprocess.check_output(
-            ["git", "archive", commit, "believer", "models"], cwd=ROOT
-        )
-        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-        return cls(folder)
 
     def version_of(self, model: Path) -> Path:
         """Its own file of a shipped model, and any other model as it is."""

@@ -1,6 +1,7 @@
 """Runs of cases, through the commands that a user types."""
 
 import argparse
+import functools
 import json
 import os
 import queue
@@ -10,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from benchmarks.commands import run_module
+from benchmarks.commands import RELEASE, run_module, unpack
 from benchmarks.training.suites import PEER, Case
 from benchmarks.training.tables import Result, table
 
@@ -32,7 +33,7 @@ def measure_all(runs: list[tuple[Case, int]], out: Path, jobs: int) -> list[Resu
         free.put(cores[job::jobs])
 
     def result_of(case: Case, seed: int) -> Result:
-        folder = out / f"{case.name}-{case.learner}-{seed}".replace(" ", "-")
+        folder = out.absolute() / f"{case.name}-{case.learner}-{seed}".replace(" ", "-")
         file = folder / "result.json"
         if not file.exists():
             share = free.get()
@@ -61,15 +62,18 @@ def measure(case: Case, seed: int, folder: Path, cores: list[int]) -> dict[str, 
 
 def _believer(case: Case, seed: int, folder: Path, cores: list[int]) -> dict[str, Any]:
     run, model = folder / "run", folder / "model.onnx"
-    log = folder / "log"
+    code = unpack(RELEASE, folder / "code") if case.learner == RELEASE else None
+    command = functools.partial(run_module, log=folder / "log", cores=cores, cwd=code)
+    if code:  # Its modules are compiled first, as an installed package's are.
+        command(["compileall", "-q", "believer"])
     budget = ("--minutes", case.minutes) if case.minutes else ()
     train = ["believer", "train", case.task, "--out", run, "--seed", seed, *case.options, *budget]
-    trained = run_module(train, log, cores)
-    run_module(["believer", "export", run, "--out", model], log, cores)
+    trained = command(train)
+    command(["believer", "export", run, "--out", model])
     # A model names a built-in task by itself, with its arguments.
     task = ("--task", case.task) if ":" in case.task else ()
     episodes = ("--episodes", case.episodes, "--seed", EVALUATION_SEED, *case.scoring)
-    scored = run_module(["believer", "evaluate", model, *task, *episodes, "--json"], log, cores)
+    scored = command(["believer", "evaluate", model, *task, *episodes, "--json"])
     rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     return {
         **json.loads(scored.output),
@@ -77,7 +81,6 @@ def _believer(case: Case, seed: int, folder: Path, cores: list[int]) -> dict[str
         "megabytes": trained.megabytes,
         "frames": rows[-1]["frames"],
         "frames_per_second": frames_per_second(rows),
-        "curve": [(row["seconds"], row["return"]) for row in rows if "return" in row],
     }
 
 

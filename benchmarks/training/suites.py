@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from benchmarks.commands import RELEASE
+
 PEER = "RecurrentPPO"
 
 
@@ -32,28 +34,31 @@ PUBLIC = [
     "minigrid:MiniGrid-MemoryS11-v0",
 ]
 
+HALVED = {"sphinx": 20_000, "lying-sphinx": 50_000, "cookie": 3000, "escape-room": 3000}
+
 SUITES = {
     "sphinx": [_built_in("sphinx", 20_000, seeds=10)],
     "tasks": [
         *(_built_in("sphinx", 20_000, f"cost={cost}") for cost in (0, 0.1, 0.3)),
         _built_in("noisy-tv-sphinx", 20_000),
-        _built_in("lying-sphinx", 50_000),
+        _built_in("lying-sphinx", 50_000, seeds=12),
         _built_in("tiger", 200_000),
         *(_built_in("t-maze", 5000, f"length={length}") for length in (10, 50)),
-        _built_in("tracking", 10_000, seeds=6),
+        _built_in("tracking", 10_000, seeds=12),
         _built_in("cookie", 3000, seeds=2),
         _built_in("escape-room", 3000, seeds=2),
     ],
+    # Ours have a tenth of the peer's time.
     "public": [
-        Case(task.partition(":")[2], task, seeds, episodes, minutes=5, learner=learner)
+        Case(task.partition(":")[2], task, seeds, episodes, (), minutes, learner)
         for task in PUBLIC
-        for learner, seeds, episodes in (("believer", 2, 5000), (PEER, 1, 320))
+        for learner, minutes, seeds, episodes in (("believer", 0.5, 2, 5000), (PEER, 5, 1, 320))
     ],
-    # For runs with both cores. The peer's is only long enough to give its rate.
-    "speed": [
-        Case(f"{task.partition(':')[2]} {minutes} min", task, 1, episodes, (), minutes, learner)
-        for task in [*PUBLIC[:5], PUBLIC[-1]]
-        for learner, minutes, episodes in (("believer", 2, 5000), (PEER, 0.3, 32))
+    "release": [
+        Case(f"{task}{name}", task, 1, episodes, options, learner=learner)
+        for name, options in (("", ()), (" in float32", ("--set", "bfloat16=false")))
+        for task, episodes in HALVED.items()
+        for learner in (RELEASE, "believer")
     ],
     "paper": [
         Case(f"{task} paper", task, 1, 200, ("--preset", "paper"), minutes=1)

@@ -31,11 +31,11 @@ def _popgym(name: str, reference: float) -> Row:
 ROWS = [
     Row("sphinx", "sphinx", 600_000, 0.8, 5000),
     Row("noisy-tv-sphinx", "noisy-tv-sphinx", 700_000, 0.8, 5000),
-    Row("lying-sphinx", "lying-sphinx", 2_000_000, 0.709, 50_000),
+    Row("lying-sphinx", "lying-sphinx", 1_250_000, 0.709, 50_000),
     Row("tiger", "tiger", 1_000_000, 3.46, 200_000),
     Row("t-maze", "t-maze", 400_000, 1, 5000),
-    Row("tracking", "tracking", 4_000_000, -2.83, 10_000),
-    Row("cookie", "cookie", 3_500_000, 8.04, 1000),
+    Row("tracking", "tracking", 2_000_000, -2.83, 10_000),
+    Row("cookie", "cookie", 2_000_000, 8.04, 1000),
     _own(
         "rock-sample",
         "rock_sample.py:RockSample",
