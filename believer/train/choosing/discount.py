@@ -21,7 +21,7 @@ def choose_replay_discount(play: Experience) -> Choice:
     """
     limits = ages(play.first)[play.truncated] + 1
     if not len(limits):
-        return Choice("No episode met a time limit", {"discount": USUAL})
+        return choose_discount(play)
     limit = max(play.longest_episode(), int(limits.max()))
     discount = round(min(max(1 - 2 / limit, SHORT_SIGHTED), USUAL), 3)
     return Choice(f"On average, half of {limit} steps lie ahead", {"discount": discount})

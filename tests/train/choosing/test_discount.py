@@ -13,6 +13,7 @@ def test_only_a_task_of_staying_up_looks_further(reward, ends, discount):
     first, terminated = [[end] for end in [1, *ends[:-1]]], [[end] for end in ends]
     play = frames_of([[reward]] * 6, first, terminated=terminated)
     assert choose_discount(play).settings == {"discount": discount}
+    assert choose_replay_discount(play).settings == {"discount": discount}
 
 
 @pytest.mark.parametrize(("limit", "discount"), [(5, 0.9), (40, 0.95), (500, 0.99), (None, 0.99)])

@@ -100,10 +100,9 @@ class GRU(nn.Module):
         if projected.dtype == memory.dtype:
             return _run(projected, memory, weight, first)
         # The gates and the memory stay in float32, or a long memory would round away.
-        if len(weight) >= LARGE:
-            weight = weight.to(projected.dtype)
+        rounded = weight.to(projected.dtype) if len(weight) >= LARGE else weight
         with torch.autocast(memory.device.type, enabled=False):
-            return _run(projected.to(memory.dtype), memory, weight, first)
+            return _run(projected.to(memory.dtype), memory, rounded, first)
 
 
 def _run(projected: Tensor, memory: Tensor, weight: Tensor, first: Tensor) -> Tensor:
