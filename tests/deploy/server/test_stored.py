@@ -24,7 +24,7 @@ from tests.deploy.support import (
     step_request,
 )
 
-FIRST = ROOT / "tests/formats/1"
+FORMATS = ROOT / "tests/formats"
 
 
 def test_a_step_moves_only_its_own_lanes(model, redis_server):
@@ -80,28 +80,32 @@ def test_a_replica_that_dies_within_a_large_step_leaves_all_of_it_or_none(
         assert survivor.metric("believer_repeated_steps_total") == (stage == "commit")
 
 
-def store_as_format_1(store, id, dump, lanes, model):
-    """With the books that release 0.1.0 kept."""
+def put(store, id, dump, lanes, model, charged=None):
+    """With the books of its format. The first `charged` no bytes."""
     key, sha256 = key_of(id), hashlib.sha256(model.read_bytes()).hexdigest()
     store.set(key, dump, ex=600)
     store.zadd("believer:expiries", {key: (store.time()[0] + 600) * 1000})
-    store.hset("believer:holdings", key, f"{lanes} {sha256}")
+    store.hset("believer:holdings", key, f"{lanes} {sha256} {charged or ''}".strip())
     store.hset("believer:counts", mapping={"lanes": lanes, sha256: 1})
+    if charged:
+        store.hset("believer:counts", "bytes", charged)
     store.hset("believer:models", sha256, model.read_bytes())
 
 
-def test_a_session_of_format_1_still_remembers_its_cue(model, redis_server):
+@pytest.mark.parametrize(("version", "charged"), [("1", None), ("2", 992)])
+def test_a_session_of_each_format_still_remembers_its_cue(version, charged, model, redis_server):
     """In a T-maze of length 3, it has seen the left cue and then the corridor."""
     corridor, junction, forward, left = 0, 1, 0, 1
     store = redis.Redis(port=redis_server.port)
-    store_as_format_1(store, "id", (FIRST / "session.bin").read_bytes(), 1, FIRST / "model.onnx")
+    folder = FORMATS / version
+    put(store, "id", (folder / "session.bin").read_bytes(), 1, folder / "model.onnx", charged)
     with Believer(model, "--store", redis_server.url) as server, Raw(server.address) as raw:
         for number, seen, action in (3, corridor, forward), (4, junction, left):
             tensor = pb.Tensor(values=[seen])
             reply = raw.Step(pb.StepRequest(session_id="id", step=number, observation=[tensor]))
             assert reply.action.values == [action]
         raw.CloseSession(pb.CloseRequest(session_id="id"))
-    assert store.hgetall("believer:counts") == {b"lanes": b"0"}
+    assert set(store.hvals("believer:counts")) == {b"0"}
 
 
 def test_a_wide_session_of_format_1_keeps_its_lanes_and_its_last_reply(model, redis_server):
@@ -114,7 +118,7 @@ def test_a_wide_session_of_format_1_keeps_its_lanes_and_its_last_reply(model, re
     )
     header = struct.pack("<HQ32s32s?I", 1, 1, *digests, False, len(reply))
     dump = header + reply + Snapshot.read(twin.snapshot()).records
-    store_as_format_1(redis.Redis(port=redis_server.port), "id", dump, lanes, model)
+    put(redis.Redis(port=redis_server.port), "id", dump, lanes, model)
     with Believer(model, "--store", redis_server.url) as server, Raw(server.address) as raw:
         assert raw.Step(request).action == action
         assert_same(raw.act("id", 2, readings(lanes)), twin.act(readings(lanes)).ravel())
