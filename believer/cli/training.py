@@ -31,7 +31,7 @@ def train(
         float | None, _text("RETURN", "Stop once fresh episodes confirm this return.")
     ] = None,
     method: Annotated[
-        str | None, _text("NAME", "believer (default), or a baseline: see docs/comparing.md.")
+        str | None, _text("NAME", "believer (default), or a baseline: see docs/judging.md.")
     ] = None,
     algorithm: Annotated[
         str | None, _text("NAME", "ppo, or replay for a slow simulator. Default: chosen.")

@@ -16,7 +16,7 @@ from believer.train.agent.belief import (
 from believer.train.agent.custom import CustomEncoder
 from believer.train.agent.encoders import Encoder
 from believer.train.agent.estimator import StateEstimator
-from believer.train.agent.features import FeatureCounts, FeatureLayout, Features
+from believer.train.agent.features import LIMIT, FeatureCounts, FeatureLayout, Features
 from believer.train.agent.foresight import Foresight
 from believer.train.agent.memory.history import History, NoHistory, make_history
 from believer.train.agent.policy import Policy
@@ -49,6 +49,7 @@ class AgentNetwork(nn.Module):
         self.actions = make_actions(
             blueprint.action, one_hot, config.policy.joint_actions, no_bound
         )
+        self.action_gains = nn.Buffer(self._action_gains(), persistent=False)
         method = METHODS[config.method]
         self.history = make_history(
             method.memory, self.make_encoder, self.actions.feature_size, config.belief
@@ -65,6 +66,16 @@ class AgentNetwork(nn.Module):
             encoder, reader, self.beside_size, self.actions, foresees, config.policy
         )
         self.tick = 1 / blueprint.time_limit if config.clock and blueprint.time_limit else 0.0
+
+    def _action_gains(self) -> Tensor:
+        """A choice that is made once in n times tends to √n, which is its standard unit."""
+        actions, inputs = self.actions, self.config.inputs
+        if not (inputs.one_hot_actions and inputs.many_choices):
+            return torch.ones(actions.feature_size)
+        even, noise = torch.zeros(1, actions.parameter_size), torch.zeros(1, actions.noise_size)
+        chances = actions.relaxed(even, None, noise).detach()[0]
+        choices = (1 / chances).round().masked_fill(torch.tensor(actions.continuous()), 0)
+        return (1 + (choices - inputs.many_choices).relu()).sqrt().clamp(max=LIMIT)
 
     def _make_inference(
         self, actor_sees: str, context: int
@@ -118,13 +129,17 @@ class AgentNetwork(nn.Module):
             return CustomEncoder(self.config.encoder, self.blueprint.observation)
         return Encoder(self.features, self.config.inputs, image_size)
 
+    def past(self, previous_action: Tensor) -> Tensor:
+        """The action as a history model reads it. One among many would otherwise be too faint."""
+        return self.actions.features(previous_action) * self.action_gains
+
     def remember(
         self, observation: list[Tensor], previous_action: Tensor, first: Tensor, memory: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The history's context and the next memory, for a step or a sequence as in History."""
         steps = self.count_steps(first, memory)
         steps = steps[-1] if first.ndim == 2 else steps
-        action = self.actions.features(previous_action)
+        action = self.past(previous_action)
         parts = memory[:, :-1].split([self.history.memory_size, self.own_history.memory_size], 1)
         context, kept = self.history(observation, action, first, parts[0])
         if not self.own_history.memory_size:

@@ -26,6 +26,7 @@ class InputConfig(Section):
     standardise: bool = True  # One-hot categories and centre the rest; else only scale.
     adaptation: Share = 0.05  # How far the standard units move towards an early rollout's.
     one_hot_actions: bool = True  # How networks read a past discrete action; else by its number.
+    many_choices: Count = 32  # A past choice among more is turned up. With 0, none is.
     no_bound: Positive = NO_BOUND  # An action's bound this large stands for none.
     quieten_noise: bool = True  # Turn down inputs that flicker at random.
     convolutions: tuple[Convolution, ...] = ((64, 8, 4), (32, 1, 1))

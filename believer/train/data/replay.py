@@ -97,10 +97,21 @@ class Replay:
     def episode_starts(
         self, count: int, window: int, generator: torch.Generator
     ) -> tuple[Tensor, Tensor]:
-        """Times and lanes from which `window` frames can be read, at ordinary episodes' starts.
+        """Times and lanes from which `window` frames can be read, at ordinary episodes' starts."""
+        starts = self._all_starts(window)
+        times, lanes = starts[self._draw(len(starts), count, generator)].T
+        return self.start + times, lanes
 
-        An environment that never ends may have none left. Any frame then serves: what follows a
-        blank memory is still a history, only a shorter one.
+    def later_starts(self, count: int, window: int, generator: torch.Generator) -> Tensor:
+        """Likewise for a single lane, with a density over its frames that rises from 0."""
+        starts, steps = self._all_starts(window)[:, 0], self.end - self.start
+        near = self._draw(steps, 2 * count, generator).reshape(2, -1).amax(0)
+        following = torch.searchsorted(starts.contiguous(), near)
+        return self.start + starts[following.clamp(max=len(starts) - 1)]
+
+    def _all_starts(self, window: int) -> Tensor:
+        """An environment that never ends may have none left. Any frame then serves: what follows
+        a blank memory is still a history, only a shorter one.
         """
         if self._starts_for != (self.end, window):  # The search has to wait for a GPU.
             self._starts_for = (self.end, window)
@@ -111,8 +122,7 @@ class Replay:
                 if len(places := wanted.nonzero()):
                     break
             self._starts = places
-        times, lanes = self._starts[self._draw(len(self._starts), count, generator)].T
-        return self.start + times, lanes
+        return self._starts
 
 
 class Streams:
@@ -135,8 +145,13 @@ class Streams:
         replay = self.replay
         window = min(self.window, replay.end - replay.start)
         spent = (self.times < replay.start) | (self.times + window > replay.end)
-        spent |= self.between_episodes & (replay.end - self.times > self.first_lag)
+        outgrown = self.between_episodes & (replay.end - self.times > self.first_lag)
+        spent |= outgrown
         times, lanes = replay.episode_starts(len(spent), window, generator)
+        # Among many lanes a stream gains on the end, and so reads recent play most. In a cluster's
+        # single lane it never does, and has to be put there.
+        if replay.lanes == 1:
+            times = replay.later_starts(len(spent), window, generator).where(outgrown, times)
         self.times, self.lanes = times.where(spent, self.times), lanes.where(spent, self.lanes)
         self.first_lag = (replay.end - times).where(spent, self.first_lag)
         self.memory = self.memory.masked_fill(spent[:, None], 0)

@@ -18,7 +18,7 @@ CALIBRATION_BINS = 8
 
 
 class Diagnostics(Frozen):
-    """None means that there was nothing to measure. docs/diagnostics.md gives each method."""
+    """None means that there was nothing to measure. docs/judging.md gives each method."""
 
     frames: int
     code_holds: float | None  # The share of the hidden state's variance.

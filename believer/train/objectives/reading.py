@@ -35,7 +35,7 @@ class HistoryReader:
             self._streams[replay] = Streams(replay, *sizes)
         streams = self._streams[replay]
         batch, shape = streams.read(self.generator)
-        action = agent.actions.features(batch.previous_action)
+        action = agent.past(batch.previous_action)
         first = batch.first.reshape(shape)
         context, memory = agent.history(batch.observation, action, first, streams.memory)
         streams.memory = memory.detach()

@@ -23,7 +23,7 @@ class Recall:
         percept = percepts.select(rows)
         if self.history and percepts.memory is not None:
             frames = played.select(rows)
-            action, first = agent.actions.features(frames.previous_action), played.first[drawn]
+            action, first = agent.past(frames.previous_action), played.first[drawn]
             context, _ = self.history(frames.observation, action, first, percepts.memory[drawn[0]])
             if self.history is agent.history:
                 percept.belief = context

@@ -13,7 +13,7 @@ from believer.train.run.checkpoints import Checkpoint, Header
 from believer.train.run.folder import Run
 from believer.train.run.monitor import DivergedError
 from believer.train.run.scoreboard import Scoreboard
-from believer.train.run.scores import Scores, holds_up, score_openings, score_play
+from believer.train.run.scores import SURE, Scores, holds_up, score_openings, score_play
 
 JUDGE_EVERY = 0.04  # Of the policy phase.
 
@@ -77,7 +77,7 @@ class Keeper:
                 self.candidate.header.scores = scores.model_copy()
                 self.run.save("best", self.candidate)
             self.judged, self.candidate, self.has_played = progress, self._checkpoint(), False
-            if self._may_finish_early(progress) and scores.reached(score):
+            if self._may_finish_early(progress) and scores.reached(score, SURE):
                 self.budget.wind_down(self.run.config.policy.guide_until)
         return {"reward_per_step" if score.per_step else "return": score.mean_return}
 

@@ -24,7 +24,7 @@ def description_from_1(stored: dict[str, Any]) -> dict[str, Any]:
     config = stored["config"]
     standardise = config["inputs"]["standardise"]
     config["inputs"] |= {"one_hot_actions": standardise, "adaptation": 0.05 * standardise}
-    config["inputs"]["no_bound"] = 1e9
+    config["inputs"] |= {"no_bound": 1e9, "many_choices": 0}
     config["representation"]["standardise_rewards"] = standardise
     config["policy"]["joint_actions"] = 64 * standardise
     del config["representation"]["kl_ramp"]

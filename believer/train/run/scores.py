@@ -58,8 +58,8 @@ class Scores(BaseModel):
                 return False
         return score.mean_return - errors * score.stderr >= target
 
-    def reached(self, score: Score | None) -> str | None:
-        """How `score` reaches the task's own goal, if it does."""
+    def reached(self, score: Score | None, errors: float = 0) -> str | None:
+        """How `score` reaches the task's own goal, if it does. Near an optimum, by `errors`."""
         if score is None:
             return None
         if self.threshold is not None and self.meets(score, self.threshold):
@@ -67,7 +67,7 @@ class Scores(BaseModel):
         if (best := self.optimum) is not None and self.random:
             random = in_common_units(self.random, score)[0].mean_return
             slack = min(NEAR_BEST[0] * (best - random), NEAR_BEST[1] * abs(best))
-            if self.meets(score, best - slack, 0) and self.meets(score, best - 2 * slack, 1):
+            if self.meets(score, best - slack, errors) and self.meets(score, best - 2 * slack, 1):
                 return f"it is near the best possible return, {best:.4g}."
         return None
 

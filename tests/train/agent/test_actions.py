@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from believer.envs.discovery.spaces import action_field
 from believer.train.agent.actions import make_actions
+from tests.train.toys import Recall, untrained
 
 CHOICES = [
     spaces.Discrete(3, start=-1),
@@ -101,3 +102,17 @@ def test_a_mixed_action_is_the_product_of_its_parts():
     pair = parameters[:, [7, 10]].log_softmax(1).gather(1, (sample[:, 3:4] == 5).long())[:, 0]
     wanted = normal.log_prob(sample[:, [1, 2, 4, 5]]).sum(1) + pair
     torch.testing.assert_close(actions.measure(parameters, mask, sample)[0], wanted.float())
+
+
+def test_only_a_past_choice_among_many_is_turned_up():
+    class Wide(Recall):
+        action_space = spaces.Tuple(
+            [spaces.Discrete(3), spaces.Box(0, 1), spaces.Discrete(47), spaces.Discrete(500)]
+        )
+
+        def step(self, action):
+            return super().step(action[0])
+
+    agent = untrained(Wide)[0].networks.agent
+    read = agent.past(torch.tensor([[1, 0.75, 46, 7]]))
+    assert read[read != 0].tolist() == [1, 0.5, 4, 10]

@@ -49,7 +49,7 @@ def test_streams_reach_recent_play_in_a_replay_that_grows_faster_than_they_read(
     for start in range(200, 4000, 200):
         read.append(streams.read(generator)[0].reward)
         replay.add(episodes(start))
-    assert read[-1].mean() > 1400
+    assert read[-1].mean() > 2000
     assert set((torch.cat(read) % 8).tolist()) == set(range(8))
 
 
