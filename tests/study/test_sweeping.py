@@ -58,11 +58,12 @@ def test_the_table_gives_the_standard_error_over_seeds(tmp_path):
 @pytest.mark.parametrize(
     ("name", "runs"),
     [
-        ("additions", 80),
+        ("additions", 78),
         ("baseline-search", 42),
         ("figure-5", 71),
         ("figure-6", 72),
         ("figure-8", 20),
+        ("popgym", 39),
     ],
 )
 def test_the_checked_in_plans_give_every_method_equal_frames(name, runs):

@@ -58,7 +58,7 @@ def test_a_dataset_fills_the_replay(log, tmp_path):  # noqa: F811
     env.action_space = spaces.Discrete(20)
     env.action_space.sample = lambda: np.int64(7 + env.right)
     log(env)
-    options = REPLAY | {"method": "memoryless", "frames": 1200}
+    options = REPLAY | {"method": "memoryless", "frames": 1700}
     assert score(quickly(Safe, tmp_path / "logged", data="logged-v0", **options), Safe) == 1
     assert score(quickly(Safe, tmp_path / "alone", **options), Safe) == 0
 

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+MAX_LOG_RATIO = 10  # Beyond it, a ratio of probabilities could overflow.
+
 
 def means(terms: Mapping[str, Tensor], counted: Tensor) -> dict[str, Tensor]:
     """Each term's mean over a batch [B], in which a row that is not `counted` is zero."""
@@ -42,8 +44,14 @@ def traced_returns(
 
 def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     """PPO's loss (Schulman et al., 2017): −min(ρA, clip(ρ, 1 − ε, 1 + ε) A)."""
-    ratio = log_ratio.clamp(max=10).exp()
+    ratio = log_ratio.clamp(max=MAX_LOG_RATIO).exp()
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+
+
+def divergence(log_ratio: Tensor) -> Tensor:
+    """An estimate of the KL divergence from the old policy to the new: ρ − 1 − log ρ."""
+    log_ratio = log_ratio.clamp(max=MAX_LOG_RATIO)
+    return log_ratio.expm1() - log_ratio
 
 
 def correction(today: Tensor, played: Tensor, most: float) -> Tensor:

@@ -101,7 +101,7 @@ class PPO(Objective):
             }
             means = estimators.means(terms, played.counted[batch])
             self.optimiser.step(means, weights, rate)
-        divergence = (log_ratio.expm1() - log_ratio).mean().item()
+        divergence = estimators.divergence(log_ratio).mean().item()
         return {**means, "divergence": divergence, "rate": rate}
 
     def _grid(self, rollout: Rollout, rows: Tensor) -> Tensor:

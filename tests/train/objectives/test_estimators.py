@@ -37,3 +37,9 @@ def test_a_traced_return_follows_play_as_far_as_its_trace():
     )[..., None]
     returns = estimators.traced_returns(reward, next_value, next_played, trace, discount=0.5)
     assert returns.flatten().tolist() == [1 + 0.5 * (10 + 0.5 * (12 - 8)), 12, 24]
+
+
+def test_the_divergence_is_finite_however_unlikely_an_action_had_become():
+    none, double, vast = estimators.divergence(tensor([1.0, 2.0, 1e30]).log() * 2).tolist()
+    assert (none, double) == pytest.approx((0, 1.6137), abs=1e-4)
+    assert 2e4 < vast < 3e4
