@@ -189,7 +189,7 @@ def open_collector(
     """`episode_steps` is the longest episode so far."""
     config, opener = networks.config, simulator.opener_for_fork()
     forks = CAN_FORK and opener is not None and (config.overlap or _has_a_spare_core(config))
-    if not _plays_ahead(config, generator.device, forks):
+    if not _plays_ahead(networks, generator.device, forks):
         yield LocalCollector(
             training_player(simulator, stop, networks, generator, seed, episode_steps)
         )
@@ -220,9 +220,14 @@ def _has_a_spare_core(config: Config) -> bool:
     return config.workers != 0 and usable_cores() > 1
 
 
-def _plays_ahead(config: Config, device: torch.device, forks: bool) -> bool:
+def _plays_ahead(networks: Networks, device: torch.device, forks: bool) -> bool:
+    config = networks.config
     # Neither CUDA nor torch's pool of threads survives a fork.
     if config.overlap is False or device.type != "cpu" or torch.get_num_threads() > 1:
         return False
-    # A budget in frames alone gives the same agent whatever the number of cores.
-    return forks or config.minutes is None
+    if config.minutes is not None:
+        return forks
+    # A budget in frames alone gives the same agent whatever the number of cores. A narrow Gaussian
+    # moves far in one update, so there PPO learns less from each stale frame.
+    is_delicate = config.algorithm == "ppo" and all(networks.agent.actions.continuous())
+    return bool(config.overlap) or not is_delicate

@@ -58,6 +58,16 @@ def test_a_spare_core_plays_unless_it_is_told_not_to(options, processes, tmp_pat
     assert len(list(tmp_path.glob("closed in *"))) == processes
 
 
+def test_continuous_control_plays_the_latest_weights_where_frames_are_the_budget(tmp_path):
+    usual, fresh, stale = (
+        quickly("tracking", tmp_path / str(overlap), frames=5000, overlap=overlap).load("last")
+        for overlap in (None, False, True)
+    )
+    name = "model.agent.policy.actor.0.weight"
+    assert usual.tensors[name].equal(fresh.tensors[name])
+    assert not usual.tensors[name].equal(stale.tensors[name])
+
+
 @pytest.mark.parametrize("fault", ["ZeroDivisionError", "Killed"])
 def test_a_failure_in_the_fork_is_named_and_the_run_resumes(fault, tmp_path):
     parent, mended = os.getpid(), []
