@@ -35,7 +35,7 @@ ROWS = [
     Row("tiger", "tiger", 1_000_000, 3.46, 200_000),
     Row("t-maze", "t-maze", 400_000, 1, 5000),
     Row("tracking", "tracking", 2_000_000, -2.83, 10_000),
-    Row("cookie", "cookie", 2_000_000, 8.04, 1000),
+    Row("cookie", "cookie", 2_600_000, 8.04, 1000),
     _own(
         "rock-sample",
         "rock_sample.py:RockSample",

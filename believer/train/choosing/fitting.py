@@ -81,11 +81,20 @@ class Fitting:
         reason = "A GRU alone explains nearly all"
         if gain is not None:
             reason = f"Attention explains {max(gain, 0):.0%} more than a GRU alone"
+        else:
+            self._drop_guidance()
         if gain is None or gain <= trials.ATTENTION_GAIN:
             self._adopt(Choice(reason, {"belief.attention": 0}))
             return None
         self._adopt(Choice(reason, long | {"belief.memory": SMALL_MEMORY}))
         return with_it.networks
+
+    def _drop_guidance(self) -> None:
+        """With nothing to find out, a bonus for certainty only bends continuous control."""
+        continuous = self.simulator.interface.action.kind == "box"
+        if continuous and "guidance" in self.run.config.objectives:
+            off = {"policy.oracle": 0.0, "policy.information": 0.0}
+            self._adopt(Choice("Even random play reveals the state", off))
 
     def _adopt(self, choice: Choice) -> None:
         self.say(self.run.adopt(choice))

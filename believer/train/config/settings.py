@@ -50,6 +50,8 @@ FROM_PLAY = (
     "belief.window",
     "belief.sequences",
     "policy.own_memory",
+    "policy.oracle",
+    "policy.information",
 )
 # Giving one of these asks for PPO.
 OF_PPO = {f"policy.{name}" for name in ("minibatch", "epochs", "rate", "entropy", "clip")}

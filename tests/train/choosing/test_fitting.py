@@ -78,14 +78,21 @@ def long_recall():
     return gymnasium.wrappers.TimeLimit(Endless(), 20)
 
 
-def test_a_task_that_a_gru_can_hold_keeps_it_alone(tmp_path):
+def long_recall_by_a_dial():
+    dial = spaces.Box(-1, 1, (1,))
+    return gymnasium.wrappers.TransformAction(long_recall(), lambda turn: int(turn[0] > 0), dial)
+
+
+@pytest.mark.parametrize(("task", "guided"), [(long_recall, True), (long_recall_by_a_dial, False)])
+def test_a_gru_that_holds_the_state_is_kept_alone_and_control_needs_no_guidance(
+    task, guided, tmp_path
+):
     short = {"belief": {"updates": 1}, "representation": {"updates": 1}, "repair": False}
     play = {"frames": 6000, "full_budget": 1}
-    small = leaving_open(
-        {"belief.attention"}, long_recall, tmp_path, frames=7000, collect=play, **short
-    )
+    small = leaving_open({"belief.attention"}, task, tmp_path, frames=7000, collect=play, **short)
     assert small.config.belief.attention == 0
     assert small.chosen["belief.attention"] == "A GRU alone explains nearly all"
+    assert (small.config.policy.oracle > 0, small.config.policy.information > 0) == (guided, guided)
 
 
 def test_a_probes_units_come_from_whole_episodes_however_many_lanes_there_are(monkeypatch):
