@@ -24,7 +24,7 @@ from believer.envs import open_simulator
 from believer.study.plan import read_jobs
 from believer.train.config import settings
 from benchmarks.serving.processes import Believer
-from tests.train.toys import Recall, quickly
+from tests.train.toys import SURPRISED, Recall, quickly
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "models/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -64,7 +64,7 @@ def test_links_and_options(page):
 
 
 def test_the_example_files(tmp_path):
-    (tmp_path / "plan.toml").write_text(blocks("comparing.md", "toml")[0])
+    (tmp_path / "plan.toml").write_text(blocks("judging.md", "toml")[0])
     assert len(read_jobs(tmp_path / "plan.toml")) == 3 * 3 + 5 * 2
     (tmp_path / "config.toml").write_text(blocks("training.md", "toml")[0])
     assert settings.resolve("mine", settings.gather(tmp_path / "config.toml")).lanes == 32
@@ -80,7 +80,7 @@ def test_the_guide_goes_from_an_environment_file_to_a_served_agent(tmp_path):
         assert result.returncode == 0, result.stderr
         return result
 
-    train, export, evaluate, serve = commands(ROOT / "docs/guide.md")
+    train, export, evaluate, serve = commands(ROOT / "docs/guide.md")[:4]
     trained = python("-m", "believer", *train, "--frames", "150000")  # It ends at the first limit.
     assert "The agent sees:  observation.thermometer" in trained.stderr
     assert "Privileged:      state" in trained.stderr
@@ -90,6 +90,23 @@ def test_the_guide_goes_from_an_environment_file_to_a_served_agent(tmp_path):
     assert json.loads(scored.stdout)["mean_return"] > -65  # A heater left at half gets about −300.
     with Believer(*serve[1:], cwd=folder) as server:
         assert len(python("control.py", server.address).stdout.splitlines()) == 6
+
+
+def test_the_recipes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "benchmarks/tasks", "benchmarks/tasks")
+    robot, operations = blocks("guide.md", "python")
+    quickly("benchmarks/tasks/machine.py:Machine", "runs/machine", frames=40_000)
+    assert execute(operations)["agent"].difference > 0
+
+    run = quickly("tracking", "runs/hopper", frames=8000, **SURPRISED)  # It needs no MuJoCo.
+    believer.train.export(run, "runs/hopper.onnx")
+    readings, applied = iter([0.1, 0.0, 0.1] + [1e4] * 20), []
+    machine = SimpleNamespace(
+        is_on=lambda: True, positions=lambda: [next(readings)], apply=applied.append
+    )
+    execute(robot, robot=machine)
+    assert 3 <= len(applied) < 20
 
 
 def test_the_environment_examples(tmp_path, monkeypatch):
@@ -109,7 +126,7 @@ def test_the_training_examples(tmp_path, monkeypatch):
     monkeypatch.setattr(
         believer.train, "train", functools.partial(believer.train.train, frames=4000)
     )
-    training, encoder = blocks("training.md", "python")
+    training, encoder, _hooks = blocks("training.md", "python")
     execute(training)
     assert load("sphinx.onnx").spec.task == "sphinx"
     assert execute(encoder)["encoder"](Recall.observation_space).embedding_dim == 32
@@ -118,21 +135,21 @@ def test_the_training_examples(tmp_path, monkeypatch):
 def test_the_hooks_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(believer.train, "train", functools.partial(quickly, frames=6000))
-    execute(blocks("hooks.md", "python")[0])
+    execute(blocks("training.md", "python")[2])
     assert 2000 < int(capsys.readouterr().out.splitlines()[-1].split()[0]) < 5000
 
 
 def test_the_evaluation_example():
-    assert execute(blocks("evaluation.md", "python")[0])["model"].difference > 5
+    assert execute(blocks("judging.md", "python")[0])["model"].difference > 5
 
 
 def test_a_model_runs_on_onnxruntime_alone(monkeypatch):
     monkeypatch.chdir(ROOT)
-    execute(blocks("model-file.md", "python")[0])
+    execute(blocks("interfaces.md", "python")[0])
 
 
 def test_the_serving_examples():
-    episodes, overriding, lanes, saving, awaiting, robot = blocks("serving.md", "python")
+    episodes, overriding, lanes, saving, awaiting, _belief, robot = blocks("serving.md", "python")
     (readme,) = blocks("../README.md", "python")
     observation, _ = gymnasium.make("believer/Sphinx-v0").reset()
     with open_simulator("sphinx", 256) as simulator:
@@ -154,7 +171,7 @@ def test_the_serving_examples():
         assert len(applied) == 3
 
 
-def test_the_architecture_page_names_exactly_what_is_there():
-    page = (ROOT / "docs/architecture.md").read_text()
+def test_the_map_of_the_code_names_exactly_what_is_there():
+    page = (ROOT / "docs/method.md").read_text().partition("## The code")[2]
     named = re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?) \|", page, re.MULTILINE)))
     assert set(named) == {path.stem for path in (ROOT / "believer").glob("[a-z]*")} - {"py"}

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.belief TARGET...` prints the tables of docs/belief.md."""
+"""`python -m benchmarks.belief TARGET...` measures the estimate and the surprise."""
 
 import tempfile
 from pathlib import Path

@@ -12,7 +12,7 @@ from playwright.sync_api import sync_playwright
 
 from tests.deploy.support import ROOT, require
 
-LIBRARIES = ROOT / "build/onnxruntime"  # Where .ci/run and docs/model-file.md put them.
+LIBRARIES = ROOT / "build/onnxruntime"  # Where .ci/run and docs/interfaces.md put them.
 
 REPLAY = """async ([text, mostLikely]) => {
   const { Agent } = await import("./agent.js");

@@ -16,8 +16,8 @@ from believer.train.run.process import uses_bfloat16
 from tests.train.toys import QUICK
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = (DOCS / "method.md").read_text() + (DOCS / "comparing.md").read_text()
-SWITCHES = sorted(set(re.findall(r"`([a-z_.]+=[^` ]+)`", PAGES)))
+PAGES = (DOCS / "method.md").read_text() + (DOCS / "judging.md").read_text()
+SWITCHES = sorted(set(re.findall(r"`([a-z_.]+=[^` \"]+)`", PAGES)))
 SHORT = {"frames": 3000, "collect.full_budget": 1, "collect.frames": 1024}
 SHORT |= {
     "representation.updates": 4,
@@ -29,6 +29,8 @@ SHORT |= {
 NEEDS = {
     "inputs.quieten_noise": {"frames": 12_000, "collect.frames": 10_000},
     "inputs.pool": {"env_args.side": 24, "threads": 1},
+    "inputs.many_choices": {"inputs.many_choices": 2},
+    "belief.rehearsal": {"repair": False},
     "repair": {"belief.updates": 8, "belief.rate": 1e-9},
     "policy.exploration": {"policy.rate": 3.0, "optimiser": "adam", "frames": 6000},
     "policy.saturation": {"policy.rate": 3.0, "optimiser": "adam"},

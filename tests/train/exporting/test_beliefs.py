@@ -186,7 +186,7 @@ def test_images_wide_arrays_and_a_state_that_is_all_shown_are_calibrated_and_exp
 
 
 def test_the_docs_example(cart):
-    source = blocks("belief.md", "python")[0].replace('"speed"', '"速度"')
+    source = blocks("serving.md", "python")[5].replace('"speed"', '"速度"')
     names = execute(source, agent=load(cart), observation=Cart().reset(seed=0)[0])
     assert names["low"] < names["high"]
     assert (names["likeliest"] in (7, 8), names["alarmed"]) == (True, False)
