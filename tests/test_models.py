@@ -1,9 +1,11 @@
 """Each shipped model still earns the return that the docs give it."""
 
+import gymnasium
 import pytest
 
+from believer.deploy import load
 from believer.deploy.files import find_model
-from believer.envs.tasks import TASKS
+from believer.envs.tasks import TASKS, gymnasium_id
 from believer.evaluate import evaluate
 
 # Task: episodes, and the least return. Each has at least three standard errors to spare.
@@ -28,3 +30,12 @@ def test_a_shipped_model_plays_its_task(task):
     if task == "escape-room":
         assert result.success_rate >= 0.97
         assert result.mean_length <= 50
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_shipped_model_says_what_it_believes(task):
+    observation, _ = gymnasium.make(gymnasium_id(task)).reset(seed=0)
+    with load(task) as agent, agent.session(belief=True) as session:
+        session.act(observation)
+        assert session.belief.state is not None
+        assert 0 <= session.belief.surprise <= 1
