@@ -55,12 +55,18 @@ class StateEstimator(nn.Module):
         known = self.features(state).index_select(1, self.read)
         return functional.pad(known, (0, self.counts.scalars))
 
-    def losses(self, context: Tensor, state: list[Tensor]) -> dict[str, Tensor]:
-        """Per frame, summed over hidden features: the `state`'s loss, and its mean's `error`."""
-        features, hidden = self.features, self.hidden.nonzero()[:, 0]
-        scalars = int((hidden < features.counts.scalars).sum())
-        means, logits, spreads = self._decode(context, hidden, scalars)
-        raw, numbers, signs = features.raw(state), hidden[:scalars], hidden[scalars:]
+    def find_hidden(self) -> tuple[Tensor, Tensor]:
+        """The scalars and the indicators that the observation does not show. It waits for a GPU."""
+        hidden = self.hidden.nonzero()[:, 0]
+        scalars = int((hidden < self.features.counts.scalars).sum())
+        return hidden[:scalars], hidden[scalars:]
+
+    def losses(
+        self, context: Tensor, state: list[Tensor], numbers: Tensor, signs: Tensor
+    ) -> dict[str, Tensor]:
+        """Per frame, summed over `find_hidden`'s: the `state`'s loss, and its mean's `error`."""
+        features, raw = self.features, self.features.raw(state)
+        means, logits, spreads = self._decode(context, torch.cat([numbers, signs]), len(numbers))
         error = (means - features.standardise(raw[:, numbers], numbers)).square()
         truth = raw.index_select(1, signs)
         with torch.no_grad():

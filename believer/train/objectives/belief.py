@@ -48,6 +48,7 @@ class BeliefObjective(Pretrained):
             self.weights["foresight"] = (
                 settings.foresight * FORESIGHT_WEIGHTS[settings.attention > 0]
             )
+        self._hidden: tuple[Tensor, Tensor] | None = None
         self._centre: Tensor | None = None
         self._errors: deque[Tensor] = deque(maxlen=32)
 
@@ -62,6 +63,7 @@ class BeliefObjective(Pretrained):
 
     def learn(self, rollout: Rollout, progress: float) -> Metrics:
         decay, terms = self.shared.decay(progress), {}
+        self._hidden = None  # The code's refit may have found more.
         if self.config.anneal and (explained := self.explained()) > 0.9:
             # Most of a nearly exact belief's error comes from the updates themselves.
             decay *= max(0.15, (10 * (1 - explained)) ** 0.5)
@@ -80,7 +82,8 @@ class BeliefObjective(Pretrained):
             code = self.networks.representation.code(batch.state)
         terms = self.vae.losses(context, code, self.generator)
         if agent.estimator:
-            terms |= agent.estimator.losses(context, batch.state)
+            self._hidden = self._hidden or agent.estimator.find_hidden()
+            terms |= agent.estimator.losses(context, batch.state, *self._hidden)
         if agent.foresight:
             action = agent.actions.features(batch.action)
             terms["foresight"] = agent.foresight.loss(context, action, batch.reward)
