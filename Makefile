@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet $(PIP_OPTIONS) --constraint constraints.txt --editable
 
@@ -19,7 +19,7 @@ lint: .venv/dev.stamp
 pytest: .venv/dev.stamp
 	PYTHONDONTWRITEBYTECODE= MAKEFLAGS= $(BIN)/pytest -q -n 2 --dist loadfile
 
-# The serving tests, on the lowest versions that pyproject.toml admits. It needs Python 3.11.
+# The serving tests, on the lowest versions that pyproject.toml admits.
 test-lowest:
 	$(PYTHON) -m venv build/lowest
 	$(PYTHON) tests/lowest.py > build/lowest/requirements.txt
@@ -29,7 +29,7 @@ test-lowest:
 # Stubs run only on their generator's release or later, so the oldest one writes them.
 stubs:
 	$(PYTHON) -m venv build/stubs
-	build/stubs/bin/pip install --quiet grpcio-tools==1.49.1 setuptools==65.5.0
+	build/stubs/bin/pip install --quiet grpcio-tools==1.80.0
 	build/stubs/bin/python -m grpc_tools.protoc -Iprotos --python_out=. --pyi_out=. \
 		--grpc_python_out=. protos/believer/v1/agent.proto
 

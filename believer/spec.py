@@ -71,7 +71,7 @@ class Field(Frozen):
     shape: tuple[int, ...]
     low: tuple[float, ...]
     high: tuple[float, ...]
-    parts: tuple["Field", ...] = ()
+    parts: tuple[Field, ...] = ()
 
     @property
     def name(self) -> str:
@@ -106,7 +106,7 @@ class Field(Frozen):
             value = value[key]
         return value
 
-    def spans(self) -> list[tuple["Field", slice]]:
+    def spans(self) -> list[tuple[Field, slice]]:
         """Each part, and where it lies in the row."""
         ends = itertools.accumulate(part.size for part in self.parts)
         return [(p, slice(end - p.size, end)) for p, end in zip(self.parts, ends, strict=True)]
@@ -148,7 +148,7 @@ class Field(Frozen):
     def part_of(self, value: Any, read: Callable[[Any], np.ndarray] | None = None) -> np.ndarray:
         try:
             return (read or as_array)(self.pick(value))
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             raise ValueError(f"{self.subscripts} is missing") from None
 
 

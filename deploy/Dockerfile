@@ -2,7 +2,7 @@
 #
 #   docker build -f deploy/Dockerfile -t believer .
 #   docker build -f deploy/Dockerfile -t believer:cuda --build-arg EXTRAS=redis,cuda .
-FROM python:3.11-slim AS build
+FROM python:3.14-slim AS build
 ARG EXTRAS=redis
 WORKDIR /source
 COPY pyproject.toml README.md ./
@@ -10,7 +10,7 @@ COPY believer believer
 COPY models models
 RUN python -m venv /opt/believer && /opt/believer/bin/pip install --no-cache-dir ".[${EXTRAS}]"
 
-FROM python:3.11-slim
+FROM python:3.14-slim
 COPY --from=build /opt/believer /opt/believer
 ENV PATH=/opt/believer/bin:$PATH
 USER 65532:65532

@@ -37,7 +37,7 @@ def connect_options(
     tls_cert: Path | None,
     tls_key: Path | None,
     token_file: Path | None,
-) -> "ConnectOptions":
+) -> ConnectOptions:
     return {
         "tls": tls,
         "tls_ca": tls_ca,

@@ -79,7 +79,7 @@ def evaluate(
         print(f"\n{result.target}\n" * (len(results) > 1) + _for_people(result, targets[0]))
 
 
-def _for_people(result: "Evaluation", first: str) -> str:
+def _for_people(result: Evaluation, first: str) -> str:
     best = "" if result.best_return is None else f" (best possible {result.best_return:.3f})"
     lines = [
         f"return   {result.mean_return:.3f} ± {result.stderr:.3f}{best}",

@@ -31,7 +31,7 @@ class Result:
     lanes: int
 
     @classmethod
-    def of(cls, latencies: list[float], seconds: float, streams: int, lanes: int) -> "Result":
+    def of(cls, latencies: list[float], seconds: float, streams: int, lanes: int) -> Result:
         p50, p99 = (np.percentile(latencies, [50, 99]) * 1e6).tolist()
         ticks = len(latencies)
         return cls(p50, p99, ticks * lanes / seconds, ticks, seconds, streams, lanes)

@@ -40,7 +40,7 @@ def read_spec(text: str | None) -> ModelSpec:
                 f"{FORMAT_VERSION}: upgrade believer"
             )
         spec = ModelSpec.model_validate_json(text)
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise ModelError("the model's metadata are damaged: export it again") from None
     if not spec.observation or any(field.size < 1 for field in (*spec.observation, spec.action)):
         raise ModelError("the model has an observation or an action with no elements")

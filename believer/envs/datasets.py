@@ -88,7 +88,7 @@ def _open(folder: Path, simulator: Simulator) -> MinariStorage:
     for field in simulator.interface.observation:
         try:
             (logged,) = fields_of(field.pick(storage.observation_space), "observation")
-        except (LookupError, TypeError, ValueError):
+        except LookupError, TypeError, ValueError:
             raise DatasetError(f"it has no single array for {field.name}") from None
         _compare(field.name, logged, field)
     return storage
@@ -126,7 +126,7 @@ def _column(values: Any, field: Field, role: str, length: int) -> np.ndarray:
     try:
         for key in field.path:
             values = _restore_tuple(values)[key]
-    except (LookupError, TypeError):
+    except LookupError, TypeError:
         raise DatasetError(f"it has no {column.name}") from None
     values = _restore_tuple(values)
     array = column.conform(np.stack(values, axis=1) if isinstance(values, tuple) else values)

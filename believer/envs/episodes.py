@@ -41,7 +41,7 @@ class _Agents:
 
     def __init__(self, environments: int, team: int) -> None:
         self.took_part, self.failed = np.zeros((2, environments, team), bool)
-        self.count = np.ones(environments)  # Of those that took part in the latest step's episode.
+        self.count = np.ones(environments, int)  # Of those that took part in the latest episode.
 
     def as_one(self, step: StepResult) -> tuple[np.ndarray, Any, np.ndarray, Any]:
         """The reward, whether the step counts, the ending, and whether every agent succeeded."""

@@ -68,7 +68,7 @@ class Fork:
         try:
             answer = json.loads(self._pipe.recv_bytes())
             result = self._pipe.recv_bytes() if answer.get("bytes") else answer.get("result")
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise SimulatorError(f"the environment's process died{self._cause()}") from None
         self.owes_answer = False
         if "error" in answer:
@@ -83,7 +83,7 @@ class Fork:
         return f" ({signal.strsignal(-code)})" if code < 0 else f" (exit code {code})"
 
     @staticmethod
-    def close_all(forks: Iterable["Fork"]) -> None:
+    def close_all(forks: Iterable[Fork]) -> None:
         for fork in forks:
             fork.ask("close")
         deadline = time.monotonic() + _CLOSING_SECONDS

@@ -48,12 +48,12 @@ class Frame:
     def arrays(self) -> list[np.ndarray]:
         return [*self.observation, *self.state, *([] if self.mask is None else [self.mask])]
 
-    def assign(self, lanes: np.ndarray | slice, part: "Frame") -> None:
+    def assign(self, lanes: np.ndarray | slice, part: Frame) -> None:
         """Overwrite some lanes with a frame that holds just those."""
         for whole, values in zip(self.arrays(), part.arrays(), strict=True):
             whole[lanes] = values
 
-    def select(self, lanes: np.ndarray) -> "Frame":
+    def select(self, lanes: np.ndarray) -> Frame:
         """A copy of some lanes, named by a boolean mask or by indices."""
         return Frame(
             [array[lanes] for array in self.observation],
@@ -138,7 +138,7 @@ class Simulator(ABC):
         """The numbers in the steps' infos, added up since this was last asked."""
         return {}
 
-    def opener_for_fork(self) -> Callable[[], "Simulator"] | None:
+    def opener_for_fork(self) -> Callable[[], Simulator] | None:
         """How a forked process gets these lanes to play, while this one leaves them alone.
 
         None where that cannot be done safely: a user's object may rely on threads or a GPU.

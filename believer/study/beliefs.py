@@ -35,7 +35,7 @@ class Plane:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, networks: Networks, episodes: Episodes) -> "Plane":
+    def of(cls, networks: Networks, episodes: Episodes) -> Plane:
         belief = beliefs_of(networks.agent, episodes.experience)
         code = networks.representation.code(episodes.experience.flatten().state)
         centre = code.mean(0)

@@ -28,7 +28,7 @@ class Outcome(Frozen):
     error: str | None = None
 
 
-Endings = Generator[tuple[Job, Outcome], None, None]  # Closing it stops the runs that are left.
+Endings = Generator[tuple[Job, Outcome]]  # Closing it stops the runs that are left.
 
 
 def prepare(job: Job, runs: Path) -> Path:
@@ -60,7 +60,7 @@ def read_outcome(folder: Path) -> Outcome:
     """An outcome that is missing or damaged has no score, so a sweep works it out again."""
     try:
         return Outcome.model_validate_json((folder / OUTCOME).read_bytes())
-    except (FileNotFoundError, ValidationError):
+    except FileNotFoundError, ValidationError:
         return Outcome(error="not run")
 
 

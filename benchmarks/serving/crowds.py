@@ -64,7 +64,7 @@ def _generated(channel: grpc.aio.Channel, client: str, session_id: str, body: by
         head = pb.StepRequest(session_id=session_id, step=number).SerializeToString()
         try:
             taken = not pb.StepReply.FromString(await exchange(head + body)).HasField("error")
-        except (grpc.RpcError, asyncio.InvalidStateError):
+        except grpc.RpcError, asyncio.InvalidStateError:
             stream, taken = None, False
         number += taken
         return taken

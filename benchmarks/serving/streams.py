@@ -68,7 +68,9 @@ def time_asyncio(
             for _ in dialogues:  # Triton can crash when many streams open at once.
                 streams.append(channel.stream_stream(method)())
                 await asyncio.sleep(0.001)
-            result = await time_streams(list(map(ticker, streams, dialogues)), seconds, lanes)
+            result = await time_streams(
+                list(map(ticker, streams, dialogues, strict=True)), seconds, lanes
+            )
             for stream in streams:
                 await stream.done_writing()
                 await stream.code()

@@ -12,7 +12,6 @@ import site
 import subprocess
 import sys
 import sysconfig
-import venv
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -28,7 +27,7 @@ from benchmarks.serving.processes import Process, free_port
 from benchmarks.serving.streams import time_asyncio, time_blocking
 
 METHOD = "/inference.GRPCInferenceService/ModelStreamInfer"
-_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+_PYTHON = "3.11"  # The wheel's backend has no build for ours.
 _STARTS = 10
 _sequence_ids = itertools.count(1)
 
@@ -51,7 +50,7 @@ def install(folder: Path) -> Path:
     root = packages / "pytriton" / "tritonserver"
     stub = root / "backends" / "python" / "triton_python_backend_stub"
     if not root.exists():
-        venv.create(folder, with_pip=True)
+        subprocess.run([f"python{_PYTHON}", "-m", "venv", folder], check=True)
         requirements = ["nvidia-pytriton==0.7.0", "numpy<2", "onnxruntime"]
         pip = [str(folder / "bin" / "python"), "-m", "pip", "install", "--quiet"]
         subprocess.run([*pip, *requirements], check=True, stdout=sys.stderr)

@@ -31,7 +31,7 @@ class Agent(ABC):
         most_likely: bool = False,
         belief: bool = False,
         restore: bytes | None = None,
-    ) -> "Session":
+    ) -> Session:
         """Open the memory of one agent.
 
         Args:
@@ -50,7 +50,7 @@ class Agent(ABC):
         most_likely: bool = False,
         belief: bool = False,
         restore: bytes | None = None,
-    ) -> "VectorSession":
+    ) -> VectorSession:
         """Open the memories of `lanes` agents that step in one message. See `session`."""
         start = opening(self._model_name, lanes, seed, most_likely, restore)
         return VectorSession(self, start, belief)

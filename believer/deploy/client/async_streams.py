@@ -29,7 +29,7 @@ class AsyncStream:
             await call.write(request)
             if (reply := await call.read()) is not grpc.aio.EOF:
                 return reply
-        except (asyncio.InvalidStateError, grpc.aio.BaseError, grpc.RpcError):
+        except asyncio.InvalidStateError, grpc.aio.BaseError, grpc.RpcError:
             pass  # The stream has ended, and only its status says truly why.
         raise stream_ended(await call.code(), await call.details())
 

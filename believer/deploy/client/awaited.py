@@ -8,7 +8,7 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextlib import suppress
-from typing import Any, Generic, Self, TypeVar, Unpack
+from typing import Any, Self, Unpack
 
 import grpc
 import numpy as np
@@ -34,10 +34,8 @@ from believer.deploy.session.step import Step
 from believer.spec import ModelSpec
 from believer.v1 import agent_pb2 as pb
 
-Opened = TypeVar("Opened", "AsyncAgent", "AsyncSession", "AsyncVectorSession")
 
-
-class Opening(Generic[Opened]):
+class Opening[Opened: (AsyncAgent, AsyncSession, AsyncVectorSession)]:
     """Something being opened. Await it and close it yourself, or use it in `async with`."""
 
     def __init__(self, work: Coroutine[Any, Any, Opened]) -> None:
@@ -54,7 +52,7 @@ class Opening(Generic[Opened]):
         await self._opened.close()
 
 
-def connect_async(address: str, **options: Unpack[ConnectOptions]) -> "Opening[AsyncAgent]":
+def connect_async(address: str, **options: Unpack[ConnectOptions]) -> Opening[AsyncAgent]:
     """Like `connect`, for asyncio. Tasks may share an agent, but not a session."""
     return Opening(AsyncAgent._connect(Connection(address, **options)))
 
@@ -92,7 +90,7 @@ class AsyncAgent:
         most_likely: bool = False,
         belief: bool = False,
         restore: bytes | None = None,
-    ) -> "Opening[AsyncSession]":
+    ) -> Opening[AsyncSession]:
         """See `Agent.session`."""
         start = opening(self._model_name, 1, seed, most_likely, restore)
         return Opening(AsyncSession._open(self, start, belief))
@@ -105,7 +103,7 @@ class AsyncAgent:
         most_likely: bool = False,
         belief: bool = False,
         restore: bytes | None = None,
-    ) -> "Opening[AsyncVectorSession]":
+    ) -> Opening[AsyncVectorSession]:
         """See `Agent.vector_session`."""
         start = opening(self._model_name, lanes, seed, most_likely, restore)
         return Opening(AsyncVectorSession._open(self, start, belief))

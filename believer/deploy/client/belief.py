@@ -58,7 +58,7 @@ class Belief(NamedTuple):
     surprise: float | np.ndarray | None = None
 
     @classmethod
-    def of(cls, spec: ModelSpec, outputs: dict[str, Any]) -> "Belief":
+    def of(cls, spec: ModelSpec, outputs: dict[str, Any]) -> Belief:
         estimates = [Estimate(part, outputs) for part in spec.state]
         surprise = outputs.get("surprise")
         return cls(

@@ -36,7 +36,7 @@ from believer.deploy.session.snapshot import Snapshot
 from believer.deploy.session.step import Step
 from believer.v1 import agent_pb2 as pb
 
-_agents: weakref.WeakSet["RemoteAgent"] = weakref.WeakSet()
+_agents: weakref.WeakSet[RemoteAgent] = weakref.WeakSet()
 _inherited: list[Any] = []  # A forked child must neither use nor close its parent's channels.
 
 

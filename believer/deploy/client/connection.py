@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, Unpack
 
 import grpc
 
@@ -25,8 +25,6 @@ from believer.deploy.session.snapshot import Snapshot
 from believer.errors import BelieverError
 from believer.v1 import agent_pb2 as pb
 from believer.v1.agent_pb2_grpc import AgentStub
-
-Seconds = TypeVar("Seconds", bound=float | None)
 
 SCHEME = "grpc://"
 CLOSE_SECONDS = 1.0  # A session expires by itself, so closing it is not worth a long wait.
@@ -85,7 +83,7 @@ class Connection:
             raise BelieverError(f"refusing to send a token to {listed} without TLS")
         self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
 
-    def replicas(self, api: ModuleType) -> list["Replica"]:
+    def replicas(self, api: ModuleType) -> list[Replica]:
         """With channels from `grpc` or `grpc.aio`, which connect only when they are used.
 
         Each has its own, so that its certificate is checked against its own address.
@@ -159,7 +157,7 @@ def choose_model(described: pb.DescribeReply, name: str) -> pb.Model:
     return models[choose_name(models, name)]
 
 
-def checked_timeout(seconds: Seconds) -> Seconds:
+def checked_timeout[Seconds: float | None](seconds: Seconds) -> Seconds:
     if seconds is not None and not 0 < seconds < math.inf:
         raise InvalidRequest(f"a timeout is a positive, finite number of seconds, got {seconds}")
     return seconds

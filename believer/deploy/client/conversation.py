@@ -184,7 +184,7 @@ class Conversation:
         restarting = [lane in self._restarts for lane in self._lanes_of(step)]
         if not any(restarting):
             return False
-        step.first = bytes(map(max, restarting, step.first or restarting))
+        step.first = bytes(map(max, restarting, step.first or restarting, strict=True))
         return True
 
     def _check_accounts_for_pending(self, step: Step, pending: Step) -> None:

@@ -77,7 +77,7 @@ def _pick(field: Field, observation: Any, batched: bool) -> Any:
         if batched and isinstance(observation, list) and isinstance(field.path[0], str):
             return [field.pick(one) for one in observation]
         return field.pick(observation)
-    except (KeyError, IndexError, TypeError):
+    except KeyError, IndexError, TypeError:
         has = f"; it has {list(observation)}" if isinstance(observation, Mapping) else ""
         raise InvalidRequest(f"the model needs observation{field.subscripts}{has}") from None
 

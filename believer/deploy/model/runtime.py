@@ -63,11 +63,11 @@ class Model:
             )
 
     @property
-    def acting(self) -> "Model":
+    def acting(self) -> Model:
         return self._acting or self
 
     @classmethod
-    def read(cls, model: str | Path, device: str = "cpu", threads: int = 1) -> "Model":
+    def read(cls, model: str | Path, device: str = "cpu", threads: int = 1) -> Model:
         """Load a file, or a shipped model by its short name."""
         path = find_model(model)
         try:

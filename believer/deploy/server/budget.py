@@ -29,7 +29,7 @@ class Ticket:
         self._budget = budget
         self.parts: list[Ticket] = []
 
-    def part(self) -> "Ticket":
+    def part(self) -> Ticket:
         """A share for one of the call's steps, released with this one."""
         self.parts.append(Ticket(self._budget))
         return self.parts[-1]

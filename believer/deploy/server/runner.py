@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from believer.deploy.errors import internal_error
 from believer.deploy.session.engine import Engine, Parts
@@ -23,7 +23,6 @@ from believer.deploy.session.step import Step
 log = logging.getLogger("believer.serve")
 
 BRIEF_BYTES = 2**18  # Copying or hashing this much is quicker than handing it to a thread.
-Result = TypeVar("Result")
 
 
 def give_way() -> None:
@@ -32,7 +31,7 @@ def give_way() -> None:
         os.nice(10)
 
 
-async def by_size(size: int, work: Callable[..., Result], *arguments: Any) -> Result:
+async def by_size[Result](size: int, work: Callable[..., Result], *arguments: Any) -> Result:
     """Do `work`, which touches `size` bytes, without holding the event loop up."""
     return work(*arguments) if size <= BRIEF_BYTES else await asyncio.to_thread(work, *arguments)
 

@@ -9,9 +9,10 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 import grpc
+from google.protobuf.message import Message
 
 from believer.deploy.errors import (
     InvalidRequest,
@@ -31,14 +32,14 @@ from believer.deploy.server.metrics import Metrics
 from believer.deploy.server.opening import Opener, Upload
 from believer.deploy.server.runner import Runner
 from believer.deploy.server.store import Store
-from believer.deploy.session.messages import Parsed, parse, parse_step, write_refusal
+from believer.deploy.session.messages import parse, parse_step, write_refusal
 from believer.deploy.session.state import SessionHead
 from believer.v1 import agent_pb2 as pb
 
 log = logging.getLogger("believer.serve")
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Agent"].full_name
-Context: TypeAlias = grpc.aio.ServicerContext
+type Context = grpc.aio.ServicerContext
 Method = Callable[[Context, Ticket], Awaitable[bytes | None]]
 Take = Callable[[bytes, Ticket], Awaitable[bytes | ServingError]]
 _BUNDLE_STEPS = 64
@@ -179,7 +180,9 @@ class Service:
         if not self.accepts_steps:
             raise _shutting_down()
 
-    async def _request(self, kind: type[Parsed], context: Context, ticket: Ticket) -> Parsed:
+    async def _request[Parsed: Message](
+        self, kind: type[Parsed], context: Context, ticket: Ticket
+    ) -> Parsed:
         payload = await self._intake.read(context, ticket) or b""
         if len(payload) > SMALL_BYTES:
             raise InvalidRequest(f"the message is too long for a {kind.__name__}")
@@ -245,7 +248,7 @@ async def _write(context: Context, reply: bytes | None) -> None:
     """Send a reply, or for None the headers that come before any."""
     try:
         await (context.send_initial_metadata(()) if reply is None else context.write(reply))
-    except (grpc.aio.BaseError, asyncio.InvalidStateError):
+    except grpc.aio.BaseError, asyncio.InvalidStateError:
         raise _ClientGone from None
 
 

@@ -1,7 +1,7 @@
 """Steps and their results as the messages of `believer.v1`, in both directions."""
 
 from collections.abc import Sequence
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 from google.protobuf.message import DecodeError, Message
@@ -13,11 +13,10 @@ from believer.deploy.session.step import Step, checked_lanes
 from believer.deploy.session.tensors import VALUES_AT_ONCE, Formats, to_array
 from believer.v1 import agent_pb2 as pb
 
-Parsed = TypeVar("Parsed", bound=Message)
 _LANE_BYTES = 6  # The most that a lane's number and its `first` take of a request.
 
 
-def parse(kind: type[Parsed], payload: bytes) -> Parsed:
+def parse[Parsed: Message](kind: type[Parsed], payload: bytes) -> Parsed:
     try:
         return kind.FromString(payload)
     except DecodeError:

@@ -65,7 +65,7 @@ class Run:
         start, plain = 0, True
         for step in steps:
             end = start + step.count
-            records[start * size : end * size] = step.records  # type: ignore[assignment]
+            records[start * size : end * size] = step.records
             for (data, row), tensor in zip(self._given, (*step.observation, step.mask)):  # noqa: B905
                 data[start * row : end * row] = tensor
             if step.first or step.executed or step.most_likely or step.extras:

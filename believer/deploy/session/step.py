@@ -38,7 +38,7 @@ class Step:
         self.count = count
         self.observation = observation
 
-    def part(self, start: int, end: int) -> "Step":
+    def part(self, start: int, end: int) -> Step:
         """Some of its lanes as a step of their own, without their records."""
 
         def cut(data: bytes) -> bytes:
@@ -52,7 +52,7 @@ class Step:
 
 
 def flat(records: Records) -> memoryview:
-    return memoryview(records).cast("B")  # type: ignore[arg-type]
+    return memoryview(records).cast("B")
 
 
 def checked_lanes(lanes: np.ndarray, available: int) -> np.ndarray:

@@ -72,7 +72,7 @@ class Adapter(Simulator):
     def _rewards(self, values: Any) -> np.ndarray:
         try:
             rewards = as_array(values).astype(np.float64).reshape(self.lanes)
-        except (ValueError, TypeError, RuntimeError):
+        except ValueError, TypeError, RuntimeError:
             rewards = np.array([as_array(value).item() for value in values], np.float64)
         if not np.isfinite(rewards).all():
             raise SimulatorError("the environment's reward is NaN or infinite")

@@ -143,7 +143,7 @@ class EnvLanes(Adapter):
             try:
                 for key in path:
                     value = value[key]
-            except (LookupError, TypeError):
+            except LookupError, TypeError:
                 value = None
             if value is None:
                 raise self._missing(column)

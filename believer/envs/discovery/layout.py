@@ -286,7 +286,8 @@ def _trial(
         observation, _, terminated, truncated, info = result
         if as_array(terminated).any() or as_array(truncated).any():
             observation, info = env.reset()
-    return shown, samples, tuple(np.median(times, axis=0).tolist())
+    wall, computing = np.median(times, axis=0).tolist()
+    return shown, samples, (wall, computing)
 
 
 def _state_fields(
@@ -312,7 +313,7 @@ def _state_fields(
 def _describes(field: Field, samples: list[Any]) -> bool:
     try:
         values = Column(field, "state").conform([field.pick(sample) for sample in samples])
-    except (SimulatorError, LookupError, TypeError):
+    except SimulatorError, LookupError, TypeError:
         return False
     low, high = field.bounds()
     return bool(((low <= values) & (values <= high)).all())

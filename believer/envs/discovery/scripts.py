@@ -39,7 +39,7 @@ class Script:
         }
 
     @staticmethod
-    def at(path: Path) -> "Script":
+    def at(path: Path) -> Script:
         """The same one each time, until the file changes."""
         return _script(path.resolve(), path.stat().st_mtime_ns)
 

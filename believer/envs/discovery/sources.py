@@ -24,7 +24,7 @@ class Source:
     key: str = ""
 
     @classmethod
-    def parse(cls, text: str) -> "Source":
+    def parse(cls, text: str) -> Source:
         """Read a --state option."""
         match text.split(":", 1):
             case ["info" | "obs" | "attr" as kind, key] if key:

@@ -144,7 +144,7 @@ def widened(field: Field, samples: Sequence[Any]) -> Field:
 def pick_or_none(field: Field, value: Any) -> Any:
     try:
         return field.pick(value)
-    except (LookupError, TypeError):
+    except LookupError, TypeError:
         return None
 
 
@@ -170,7 +170,7 @@ def _numeric(values: Any) -> np.ndarray | None:
         array = np.array(values)
         if array.dtype.kind in _NUMERIC:
             return array
-    except (ValueError, TypeError, RuntimeError):
+    except ValueError, TypeError, RuntimeError:
         pass  # Rows of different shapes, or tensors that numpy cannot read.
     try:
         array = as_array(values).copy()

@@ -58,7 +58,7 @@ def _grid(cells: np.ndarray, has_border: bool) -> Image.Image:
             world.set(x, y, Wall(_STATIC[(int(code) - grid.WALL) % len(_STATIC)]))
         else:
             world.set(x, y, _thing(code, hint, (x, y)))
-    ((x, y),) = np.argwhere(cells[..., 2])
+    ((x, y),) = np.argwhere(cells[..., 2]).tolist()
     unseen = (cells[..., 0] == grid.UNSEEN) & (not has_border)
     seen = ~unseen & unseen.any()  # A partial view is highlighted.
     return Image.fromarray(world.render(_TILE, (x, y), int(cells[x, y, 2]) - 1, seen))

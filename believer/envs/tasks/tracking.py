@@ -44,10 +44,11 @@ class Tracking(Task):
         self._filtered[lanes] = 0
 
     def _advance(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        force = np.minimum(np.maximum(actions[:, 0], -MAX_FORCE, dtype=np.float64), MAX_FORCE)
+        force = actions[:, 0].astype(np.float64).clip(-MAX_FORCE, MAX_FORCE)
         reward = -POSITION_COST * self.motion[:, 0] ** 2 - FORCE_COST * force**2
         gust, error = self.rng.standard_normal((2, self.lanes))
-        self.motion = self.motion @ MODEL.transition.T + (force + gust)[:, None] @ _PUSH.T
+        pushed = (force + gust)[:, None] @ _PUSH.T
+        self.motion = self.motion @ MODEL.transition.T + pushed
         self.reading = self.motion[:, 0] + READING_NOISE * error
         now = self._rows + np.minimum(self.steps, self.time_limit)
         self._forces.put(now, force)

@@ -16,7 +16,7 @@ class CodeBelief(NamedTuple):
     variance: Tensor  # [B, D], around each sample
 
     @classmethod
-    def certain(cls, summary: Tensor) -> "CodeBelief":
+    def certain(cls, summary: Tensor) -> CodeBelief:
         """How a method without a belief hands its memory's `summary` [B, D] to the policy."""
         return cls(
             summary[:, None], summary.new_ones(summary.shape[0], 1), torch.zeros_like(summary)
@@ -31,7 +31,7 @@ class CodeBelief(NamedTuple):
         between = (self.weights[..., None] * (self.samples - mean[:, None]).square()).sum(1)
         return mean, (between + self.variance).sqrt()
 
-    def reveal(self, code: Tensor, lanes: Tensor) -> "CodeBelief":
+    def reveal(self, code: Tensor, lanes: Tensor) -> CodeBelief:
         """An oracle belief in the chosen `lanes` [B]: every sample is the true `code` [B, D]."""
         samples = torch.where(lanes[:, None, None], code[:, None], self.samples)
         return CodeBelief(samples, self.weights, self.variance.masked_fill(lanes[:, None], 0))

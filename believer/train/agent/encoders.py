@@ -105,7 +105,7 @@ class ImageEncoder(nn.Module):
             nn.init.zeros_(cast(Tensor, convolution.bias))
             layers += [convolution, Rectifier(inplace=True)]
             channels = after
-        self.convolutions = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.convolutions = nn.Sequential(*layers).to(memory_format=torch.channels_last)
         self.map_size = (height, width)
         self.output = MLP(channels * (height * width + self.pool), [size])
 

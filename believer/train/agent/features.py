@@ -103,7 +103,7 @@ class Features(nn.Module):
         parts = [arrays[at].reshape(-1, field.size) for at, field in self.flat.items()]
         if self.counts.shifted:
             origins = self.origin.split([field.size for field in self.flat.values()])
-            shifted = torch.cat(list(map(shift, parts, origins)), 1) / self.unit
+            shifted = torch.cat(list(map(shift, parts, origins, strict=True)), 1) / self.unit
             return shifted.clamp(-SQUARABLE[1], SQUARABLE[1]).float()
         return torch.cat([part.float() for part in parts], 1) if parts[1:] else parts[0].float()
 

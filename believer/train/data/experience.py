@@ -30,7 +30,7 @@ class Experience(Record):
         """The frames that a belief may learn from. No deployed agent has an oracle."""
         return self.counted & ~self.oracle
 
-    def real_frames(self) -> "Experience":
+    def real_frames(self) -> Experience:
         """The frames [N] of [T, B] that count, or all of them if too few do to measure."""
         frames = self.flatten()
         rows = frames.counted.nonzero()[:, 0]

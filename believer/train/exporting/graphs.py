@@ -128,7 +128,7 @@ class Wiring(nn.Module):
             yield named
 
     @torch.no_grad()
-    def trace(self, part: str, episodes: Experience) -> "onnx.ModelProto":
+    def trace(self, part: str, episodes: Experience) -> onnx.ModelProto:
         """The graph of `whole`, `remember`, `believe` or `act`."""
         from believer.train.exporting.ends import retype  # Training need not wait for onnx.
         from believer.train.exporting.tracing import graph_of

@@ -17,7 +17,7 @@ from believer.train.play.player import Player
 from believer.train.run.budget import Budget
 from believer.train.run.stopping import Stop
 
-RandomPieces = Generator[tuple[int, Experience], None, None]
+RandomPieces = Generator[tuple[int, Experience]]
 
 
 class Arena(Protocol):

@@ -45,7 +45,7 @@ class RandomPlay:
 
     def collect(
         self, arena: Arena, budget: Budget, generator: torch.Generator, seed: int
-    ) -> Generator[float, None, None]:
+    ) -> Generator[float]:
         """Gives the progress after each piece."""
         config, least, episodes = self.run.config.collect, 2 * budget.lanes, 0
         wanted = max(config.frames * budget.pretraining_scale - self.frames, least)

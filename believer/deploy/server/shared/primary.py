@@ -37,7 +37,7 @@ class Primary:
         try:
             self._url = self._through_sentinels(url) if "+sentinel://" in url else url
             self.redis = _client(self._url)
-        except (ValueError, BelieverError):
+        except ValueError, BelieverError:
             # The URL may hold a password, so it is never echoed.
             raise BelieverError(
                 "--store takes a URL like redis://host:6379/0, or "

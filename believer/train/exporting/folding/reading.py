@@ -55,7 +55,7 @@ class Product(NamedTuple):
     addend: ir.Value | None = None
 
     @classmethod
-    def of(cls, source: ir.Value, weight: np.ndarray) -> "Product":
+    def of(cls, source: ir.Value, weight: np.ndarray) -> Product:
         return cls(source, weight, np.zeros(weight.shape[1]))
 
 

@@ -130,7 +130,7 @@ class ClusterArena:
     @contextmanager
     def collector(
         self, budget: Budget, generator: torch.Generator, seed: int, networks: Networks
-    ) -> Iterator["ClusterCollector"]:
+    ) -> Iterator[ClusterCollector]:
         shift = Shift("policy", seed, 0, 0, self.pieces, networks=_describe(networks))
         with self.working(shift, budget):
             yield ClusterCollector(self, shift, budget, generator)
