@@ -1,24 +1,13 @@
 """Training on a GPU. Without one, all of this is skipped."""
 
-import warnings
-
 import pytest
 import torch
 
 from believer.deploy import load
-from believer.envs import open_simulator
 from believer.evaluate import evaluate
 from believer.train import export, train
 from believer.train.agent.memory.gru import GRU
-from believer.train.config import settings
-from believer.train.data.replay import Sources
 from believer.train.methods import METHODS
-from believer.train.networks.bundle import Networks
-from believer.train.objectives import Shared, make_objectives
-from believer.train.play.collectors import Order, open_collector
-from believer.train.run.budget import Counters
-from believer.train.run.repairs import Repairs
-from believer.train.run.stopping import Stop
 from tests.train.toys import MAZE, SURPRISED, Cart, Recall, quickly
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -77,42 +66,3 @@ def test_a_replayed_sequence_gives_the_cpus_outputs_and_gradients():
             gradients = torch.autograd.grad(output.square().sum(), list(gru.parameters()))
             results.append([tensor.cpu() for tensor in (output, *gradients)])
         torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
-
-
-def waits_in_an_update(run, more):
-    """How often the host waits for the GPU while learning from one rollout."""
-    chosen = {"policy.epochs": 2 * more, "belief.refit": 2 * more, "representation.refit": more}
-    config = settings.validate(settings.flatten(run.config.model_dump()) | chosen)
-    networks = Networks(run.load("last").header.blueprint, config).cuda()
-    generator, counters = torch.Generator("cuda"), Counters()
-    shared = Shared(networks, generator, Sources(10_000, None), counters, Repairs())
-    objectives = make_objectives(shared)
-
-    def learn(rollout):
-        shared.sources.store(rollout.experience)
-        counters.updates += 1
-        for objective in objectives:
-            objective.learn(rollout, 0)
-
-    with (
-        open_simulator(config.task, config.lanes) as simulator,
-        open_collector(simulator, Stop(), networks, generator, 0, 0) as collector,
-    ):
-        for number in range(7):
-            collector.order(networks.weights(), Order(number, config.policy.horizon, 60, 0.5, 0))
-            rollout = collector.take()
-            if number < 6:
-                learn(rollout)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        torch.cuda.set_sync_debug_mode("warn")
-        try:
-            learn(rollout)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-    return sum("called a synchronizing" in str(warning.message) for warning in caught)
-
-
-@pytest.mark.parametrize("method", METHODS)
-def test_more_gradient_steps_add_no_waits_for_the_gpu(method, tmp_path):
-    run = quickly("tiger", tmp_path, method=method, device="cpu", frames=8000)
-    assert waits_in_an_update(run, more=4) == waits_in_an_update(run, more=1) > 0

@@ -2,7 +2,6 @@
 
 import ast
 import hashlib
-import json
 import re
 import subprocess
 import sys
@@ -39,9 +38,11 @@ def test_the_committed_stubs_match_the_proto(tmp_path):
         methods = pb.DESCRIPTOR.services_by_name["Agent"].methods_by_name
         assert vars(stub).keys() == {"channel", *methods}
     types = (ROOT / "believer/v1/agent_pb2.pyi").read_text()
+    slots = dict(
+        re.findall(r"^class (\w+)\(_message.Message\):\n    __slots__ = (.*)", types, re.M)
+    )
     for name, message in pb.DESCRIPTOR.message_types_by_name.items():
-        fields = json.dumps(sorted(message.fields_by_name))
-        assert f"class {name}(_message.Message):\n    __slots__ = {fields}" in types
+        assert ast.literal_eval(slots[name]) == tuple(message.fields_by_name)
 
 
 def test_describe_gives_the_layout_and_the_hash(raw, model):
