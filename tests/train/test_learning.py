@@ -109,8 +109,8 @@ def test_the_scale_of_inputs_and_rewards_does_not_matter(tmp_path):
 
 
 def test_a_collapsed_code_is_repaired(tmp_path):
-    crushed = {"representation": {"kl": 50.0}, "frames": 40_000}
-    repaired = quickly(Recall, tmp_path / "repaired", **crushed)
+    crushed = {"representation": {"kl": 50.0}}
+    repaired = quickly(Recall, tmp_path / "repaired", frames=24_000, **crushed)
     assert repaired.load("last").header.repairs.representation > 0
     assert torch_return(repaired) > 0.9
     left = quickly(Recall, tmp_path / "left", repair=False, **crushed)

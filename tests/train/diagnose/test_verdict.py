@@ -42,7 +42,6 @@ class Unending(Endless):
 RUNS = {
     "an optimum": ("t-maze", {"env_args": {"length": 2}, "frames": 24_000}, "reached"),
     "a threshold": (Solvable, {}, "reached"),
-    "a target": (Recall, {"target": 0.9}, "reached"),
     "a target per step": (Endless, {"target": 0.45}, "reached"),
     "a target out of reach": (Solvable, {"target": 1.5}, "levelled"),
     "no end": (Endless, {}, "levelled"),
@@ -108,6 +107,7 @@ def test_a_target_ends_the_run_and_a_higher_one_resumes_it(tmp_path):
     run = quickly(Recall, tmp_path, frames=200_000, target=0.6)
     frames = run.load("last").header.counters.frames
     assert run.finished
+    assert run.examine()[1].word == "reached"
     assert frames < 40_000
     higher = train(Recall, tmp_path, resume=True, target=0.98, quiet=True)
     assert frames < higher.load("last").header.counters.frames < 190_000
