@@ -18,6 +18,7 @@ from believer.train.config.schema import Convolution, InputConfig
 
 POSITION_GAIN = 0.1
 MANY_OUTPUTS = 64
+CACHED_VALUES = 2**19  # Of images. So many are shrunk at once, within a processor's cache.
 LOOKUP_ROWS = 2**16  # A value with more choices is looked up digit by digit.
 LOOKUP_SIZE, LOOKUP_WIDTHS = 512, (4, 32)  # For a field, about, and for one of its values.
 LOOKUP_GAIN = 4.0  # A row is seldom updated, so it has to move further each time.
@@ -110,14 +111,12 @@ class ImageEncoder(nn.Module):
         self.output = MLP(channels * (height * width + self.pool), [size])
 
     def forward(self, image: Tensor) -> Tensor:
-        image = image.permute(self.order).reshape(-1, *self.sides, self.channels)
-        if self.levelled:
-            image = (shift(image, self.origin) / self.unit).float()
-        # Several times faster than avg_pool2d, and a whole batch is never held in floats.
-        for _ in range(self.halvings):
-            image = image[:, :-1:2].float() + image[:, 1::2].float()
-            image = image[:, :, :-1:2] + image[:, :, 1::2]
-        image = image.float() / (self.magnitude * 4**self.halvings)
+        is_traced = torch.jit.is_tracing() or torch.compiler.is_exporting()
+        if image.is_cpu and not is_traced and (self.halvings or self.levelled):
+            pieces = image.split(max(CACHED_VALUES // self.field.size, 1))
+            image = torch.cat([self._shrink(piece) for piece in pieces])
+        else:
+            image = self._shrink(image)
         maps = self.convolutions(image.permute(0, 3, 1, 2))
         flat = maps.permute(0, 2, 3, 1).flatten(1)
         if self.pool:
@@ -125,6 +124,15 @@ class ImageEncoder(nn.Module):
             strongest = functional.max_pool2d(maps, self.map_size).flatten(1)
             flat = torch.cat([POSITION_GAIN * flat, strongest], 1)
         return self.output(flat)
+
+    def _shrink(self, image: Tensor) -> Tensor:
+        image = image.permute(self.order).reshape(-1, *self.sides, self.channels)
+        if self.levelled:
+            image = (shift(image, self.origin) / self.unit).float()
+        for _ in range(self.halvings):  # Faster than avg_pool2d.
+            image = image[:, :-1:2].float() + image[:, 1::2].float()
+            image = image[:, :, :-1:2] + image[:, :, 1::2]
+        return image.float() / (self.magnitude * 4**self.halvings)
 
     def fit(self, images: Tensor) -> None:
         if not self.levelled:

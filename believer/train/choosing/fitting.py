@@ -36,6 +36,7 @@ class Fitting:
     generator: torch.Generator
     schedule: trials.Schedule
     say: Callable[[str], None]
+    gains: torch.Tensor | None = None  # Of the inputs. One search for noise serves every trial.
 
     def networks(self, longest_episode: int) -> Networks:
         """Choose all that the run has left open, and make its networks."""
@@ -103,6 +104,9 @@ class Fitting:
         allowed = {key: value for key, value in changes.items() if key in self.run.automatic}
         config = settings.changed(self.run.config, allowed)
         networks = Networks.fitted_to(self.simulator, config, self.sample, self.survey)
-        if config.inputs.quieten_noise:  # Only now is it known what the state merely repeats.
+        if self.gains is not None:
+            networks.agent.features.gain[:] = self.gains
+        elif config.inputs.quieten_noise:  # Only now is it known what the state merely repeats.
             quieten_noise(networks, self.sources.played, self.generator)
+            self.gains = networks.agent.features.gain.clone()
         return Shared(networks, self.generator, self.sources, Counters(), Repairs())

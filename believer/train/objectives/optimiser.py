@@ -13,6 +13,7 @@ from believer.train.data.records import with_prefix
 from believer.train.run.process import uses_bfloat16
 
 MIN_SIDE = 16  # A thinner matrix, such as an output layer, is left to Adam.
+WIDE = 4  # Columns for each row.
 MOMENTUM = 0.9
 MUON_STEP = 2.3  # For a 128 x 128 matrix, this moves each entry about as far as Adam would.
 MAX_ADAM_RATE = 5e-3  # Beside Muon, whose rates would throw a bias about.
@@ -32,11 +33,20 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalise(matrix.T).T
     matrix = matrix / (matrix.norm() + 1e-12)
-    for _ in range(4):
-        gram = matrix @ matrix.T
-        polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        matrix = torch.addmm(matrix, polynomial, matrix, beta=3.4445)
-    return matrix
+    # Each step multiplies by a square matrix, so for a wide one it is cheaper to gather those
+    # first. That squares the rounding error, which bfloat16 cannot bear.
+    gathers = matrix.shape[1] >= WIDE * len(matrix) and matrix.dtype == torch.float32
+    gram, product = matrix @ matrix.T, None
+    for is_last in (False, False, False, True):
+        step = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        if gathers:
+            step.diagonal().add_(3.4445)
+            product = step if product is None else step @ product
+            gram = gram if is_last else step @ gram @ step
+        else:
+            matrix = torch.addmm(matrix, step, matrix, beta=3.4445)
+            gram = gram if is_last else matrix @ matrix.T
+    return matrix if product is None else product @ matrix
 
 
 @captured

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from believer.train.config.schema import Config
-from believer.train.objectives.optimiser import MUON_STEP, Optimiser
+from believer.train.objectives.optimiser import MUON_STEP, Optimiser, orthogonalise
 
 
 def optimiser_of(parameters, kind):
@@ -32,6 +32,18 @@ def test_muon_moves_every_direction_about_as_far_and_leaves_a_bias_to_adam():
     assert (matrix.diagonal() / (-0.1 * MUON_STEP)).tolist() == pytest.approx([1] * 16, abs=0.35)
     assert torch.equal(matrix, matrix.diagonal().diag())
     assert bias.item() == pytest.approx(0.005)  # Adam's first step is its rate, which is capped.
+
+
+@pytest.mark.parametrize("rank", [0, 2, 16])
+@pytest.mark.parametrize("shape", [(16, 64), (16, 1000), (200, 16)])
+def test_a_wide_matrix_is_orthogonalised_as_a_square_one_is(shape, rank):
+    generator = torch.Generator().manual_seed(rank)
+    left, right = (torch.randn(side, rank, generator=generator) for side in shape)
+    matrix = left * torch.logspace(0, -3, rank) @ right.T
+    padding = (0, max(shape) - shape[1], 0, max(shape) - shape[0])
+    square = orthogonalise(nn.functional.pad(matrix, padding))
+    expected = square[: shape[0], : shape[1]]
+    torch.testing.assert_close(orthogonalise(matrix), expected, atol=2e-4, rtol=0)
 
 
 def test_a_restored_optimiser_takes_the_same_next_step():
