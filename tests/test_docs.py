@@ -103,7 +103,10 @@ def test_the_recipes(tmp_path, monkeypatch):
     believer.train.export(run, "runs/hopper.onnx")
     readings, applied = iter([0.1, 0.0, 0.1] + [1e4] * 20), []
     machine = SimpleNamespace(
-        is_on=lambda: True, positions=lambda: [next(readings)], apply=applied.append
+        is_on=lambda: True,
+        positions=lambda: [next(readings)],
+        make_safe=lambda torque: torque.clip(-0.9, 0.9),
+        apply=applied.append,
     )
     execute(robot, robot=machine)
     assert 3 <= len(applied) < 20
