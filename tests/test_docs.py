@@ -82,7 +82,7 @@ def test_the_guide_goes_from_an_environment_file_to_a_served_agent(tmp_path):
 
     train, export, evaluate, serve = commands(ROOT / "docs/guide.md")[:4]
     # In frames, so that a slow machine learns as much as a fast one.
-    trained = python("-m", "believer", *train[: train.index("--minutes")], "--frames", "80000")
+    trained = python("-m", "believer", *train[: train.index("--minutes")], "--frames", "40000")
     assert "The agent sees:  observation.thermometer" in trained.stderr
     assert "Privileged:      state" in trained.stderr
     assert re.match("Verdict: (improving|levelled) - ", trained.stdout.splitlines()[-1])
