@@ -1,6 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet $(PIP_OPTIONS) --constraint constraints.txt --editable
+PIP ?= pip
+INSTALL := $(BIN)/python -m $(PIP) install --quiet --constraint constraints.txt --editable
 
 .PHONY: demo test lint pytest test-lowest stubs
 

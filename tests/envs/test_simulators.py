@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import gymnasium
@@ -66,9 +67,12 @@ class OwnArray(Counter):
 @pytest.mark.parametrize("place", ["info", "get_state()", "state"])
 @pytest.mark.parametrize("kind", ["sync", "wrapped", "async"])
 def test_vector_environments_in_every_mode(mode, place, kind):
+    # Python's own way to start a process takes seconds, so only one case has it.
+    context = None if (mode, place) == (AutoresetMode.NEXT_STEP, "info") else "fork"
+    vector = partial(AsyncVectorEnv, context=context) if kind == "async" else SyncVectorEnv
+
     def make():
-        makers = [lambda: OwnArray(place, masked=True)] * 3
-        envs = (AsyncVectorEnv if kind == "async" else SyncVectorEnv)(makers, autoreset_mode=mode)
+        envs = vector([lambda: OwnArray(place, masked=True)] * 3, autoreset_mode=mode)
         return VectorWrapper(envs) if kind == "wrapped" else envs
 
     with open_simulator(make, 64) as simulator:
