@@ -1,6 +1,6 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
-PIP ?= pip
+PIP := pip
 INSTALL := $(BIN)/python -m $(PIP) install --quiet --constraint constraints.txt --editable
 
 .PHONY: demo test lint pytest test-lowest stubs
