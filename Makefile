@@ -2,8 +2,10 @@ PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 PIP := pip
 INSTALL := $(BIN)/python -m $(PIP) install --quiet --constraint constraints.txt --editable
+# The tests start over a hundred processes, and each would compile its modules again.
+PYTEST := PYTHONDONTWRITEBYTECODE= MAKEFLAGS= $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test lint pytest test-lowest stubs
+.PHONY: demo test lint pytest test-slow test-lowest stubs
 
 demo: .venv/train.stamp
 	$(BIN)/python examples/demo.py
@@ -16,9 +18,11 @@ lint: .venv/dev.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The tests start over a hundred processes, and each would compile its modules again.
 pytest: .venv/dev.stamp
-	PYTHONDONTWRITEBYTECODE= MAKEFLAGS= $(BIN)/pytest -q -n 2 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/dev.stamp
+	$(PYTEST) -m slow
 
 # The serving tests, on the lowest versions that pyproject.toml admits.
 test-lowest:

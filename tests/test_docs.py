@@ -93,6 +93,7 @@ def test_the_guide_goes_from_an_environment_file_to_a_served_agent(tmp_path):
         assert len(python("control.py", server.address).stdout.splitlines()) == 6
 
 
+@pytest.mark.slow
 def test_the_recipes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "benchmarks/tasks", "benchmarks/tasks")

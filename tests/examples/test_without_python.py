@@ -219,6 +219,7 @@ def test_the_pages_game_has_the_rules_of_the_task(open_page):
     assert open_page({"page.js": ""}).evaluate(replay, plain(episodes)) == plain(expected)
 
 
+@pytest.mark.slow
 def test_the_page_wins_and_draws_a_belief_that_a_hint_sharpens(open_page):
     page = open_page()
     page.get_by_label("Speed").fill("60")

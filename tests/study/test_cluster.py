@@ -144,6 +144,7 @@ def test_a_run_goes_to_a_cluster_and_back_and_outlives_a_node_that_it_took_on(cl
     assert 0.9 < header.scores.earned.mean_return <= 1
 
 
+@pytest.mark.slow
 def test_replay_and_hooks_work_from_another_machine_beside_a_collector_that_crawls(cluster):
     node = cluster.add_node(cpus=1)
     delay(node, 0.1)  # At that pace, half of the frames would take 100 s.
@@ -169,6 +170,7 @@ def test_replay_and_hooks_work_from_another_machine_beside_a_collector_that_craw
     assert (first[1:] | ((time.diff() == 1) & (cue.diff() == 0))).all()
 
 
+@pytest.mark.slow
 def test_a_sweep_from_another_machine_reserves_its_gpus_and_resumes_a_lost_run(cluster):
     node = cluster.add_node(cpus=1)
     (cluster.project / "plan.toml").write_text(PLAN)

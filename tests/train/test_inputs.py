@@ -60,6 +60,7 @@ class Awkward(gymnasium.Env):
         return observation, {"state": state}
 
 
+@pytest.mark.slow
 def test_no_bit_is_lost_on_the_way_to_a_served_session(tmp_path, capsys):
     env_args = parse_pairs(["items=(90_000_000, 90_000_001, 90_000_002)"])
     options = {"threads": 1, "frames": 24_000, "policy": {"joint_actions": 0, "entropy": 0.02}}

@@ -108,6 +108,7 @@ def test_the_scale_of_inputs_and_rewards_does_not_matter(tmp_path):
     assert torch_return(quickly(Rescaled, tmp_path), Rescaled) > 0.97e6
 
 
+@pytest.mark.slow
 def test_a_collapsed_code_is_repaired(tmp_path):
     crushed = {"representation": {"kl": 50.0}}
     repaired = quickly(Recall, tmp_path / "repaired", frames=24_000, **crushed)

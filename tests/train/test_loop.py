@@ -197,6 +197,7 @@ def flat(space):
 """
 
 
+@pytest.mark.slow
 def test_the_users_own_encoder(tmp_path):
     (tmp_path / "mine.py").write_text(ENCODERS)
     run = quickly(Recall, tmp_path / "run", encoder=f"{tmp_path}/mine.py:embed")

@@ -76,6 +76,7 @@ def test_a_method_that_needs_no_state_runs_without_one(method, tmp_path):
         assert quickly(stateless, tmp_path, method=method, frames=1000).finished
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "ablation", [{"learn": False}, {"sees_observation": False}, {"kl": 0}], ids=str
 )

@@ -72,6 +72,7 @@ def learned(tmp_path_factory):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("switch", SWITCHES)
 def test_a_switch_changes_the_agent(switch, learned):
     ((key, value),) = parse_pairs([switch]).items()

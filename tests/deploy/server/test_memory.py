@@ -41,6 +41,7 @@ def manifest_limit():
     return int(container["resources"]["limits"]["memory"].removesuffix("Gi")) * 2**30
 
 
+@pytest.mark.slow
 def test_a_full_server_under_the_heaviest_steps_fits_its_manifest(models):
     with (
         Believer(*models, *METRICS) as server,

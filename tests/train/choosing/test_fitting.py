@@ -25,6 +25,7 @@ class Forgetful(Recall):
         return {"state": np.array([self.time, self.np_random.random()])}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "needed"), [(Echo, True), (Forgetful, True), (Recall, False)])
 def test_returns_train_a_memory_where_the_state_is_incomplete(task, needed, tmp_path):
     belief = {"foresight": 0, "surprise": task is Echo}
@@ -64,6 +65,7 @@ class Delayed(gymnasium.Env):
         return self.shown[self.time + self.lag], reward, self.time == 32, False, {"state": state}
 
 
+@pytest.mark.slow
 def test_attention_is_chosen_where_it_helps_and_is_exported(tmp_path):
     keys = {"belief.attention", "belief.sequences"}
     belief = {"updates": 10, "context": [64], "embedding": 32}

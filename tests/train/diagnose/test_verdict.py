@@ -91,6 +91,7 @@ def test_a_failure_names_its_phase_and_the_settings_to_undo(phase, broken, cause
     assert cause in verdict.advice
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("phase", "broken"), [("representation", CRUSHED), ("belief", BLIND), ("policy", FROZEN)]
 )
@@ -114,6 +115,7 @@ def test_a_target_ends_the_run_and_a_higher_one_resumes_it(tmp_path):
     assert higher.load("best").header.scores.earned.mean_return > 0.97
 
 
+@pytest.mark.slow
 def test_the_command_of_an_improving_run_resumes_it(tmp_path):
     policy = {"rate": 7e-4, "exploration": 0, "information": 0, "epochs": 1}
     slowly = {"policy": policy, "anneal": False, "frames": 40_000}

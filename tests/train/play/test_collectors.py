@@ -30,6 +30,7 @@ def test_an_overlapped_run_learns_within_its_frames_and_leaves_no_process(worker
     assert psutil.Process().children() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["believer", "recurrent"])
 def test_a_seed_gives_the_same_agent_with_a_second_process_and_without(method, tmp_path):
     first, second = (

@@ -52,6 +52,7 @@ def test_a_callback_that_raises_loses_nothing(tmp_path):
     assert Run.open(tmp_path / "run").load("last").header.counters.updates == 1
 
 
+@pytest.mark.slow
 def test_the_example_follows_its_curriculum_and_logs_to_mlflow(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
@@ -72,6 +73,7 @@ print("finished:", run.finished)
 """
 
 
+@pytest.mark.slow
 def test_training_in_a_jupyter_kernel_draws_a_bar(tmp_path):
     manager = pytest.importorskip("jupyter_client.manager")
     kernel = manager.KernelManager(transport="ipc", connection_file=str(tmp_path / "k.json"))

@@ -54,6 +54,7 @@ def test_the_models_score_is_from_episodes_that_chose_nothing(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_run_that_reaches_its_goal_winds_down_and_a_new_budget_takes_it_further(tmp_path):
     maze = MAZE | {"frames": 150_000, "finish_early": True}
     run = quickly("t-maze", tmp_path, **maze)
