@@ -60,7 +60,7 @@ def test_the_table_gives_the_standard_error_over_seeds(tmp_path):
     [
         ("additions", 78),
         ("baseline-search", 42),
-        ("figure-5", 71),
+        ("figure-5", 95),
         ("figure-6", 72),
         ("figure-8", 20),
         ("popgym", 39),
