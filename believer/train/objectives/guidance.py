@@ -30,6 +30,8 @@ class Guidance(Objective):
         assert not isinstance(reader, Summary)
         if progress >= max(policy.guide_until, EXPLORE_UNTIL):
             return {}
+        frames = played.flatten()
+        need = (self.ignorance(rollout, frames) / IGNORANT).clamp(max=1)
         if strength := self.strength(progress):
             codes = sample_codes(self.shared, self.shared.sources.played)
             belief = rollout.percept.belief
@@ -37,12 +39,10 @@ class Guidance(Objective):
             learned = information_gain(variance, played.ended) / (
                 codes.var(0).sum() + LEAST_VARIANCE
             )
-            bonus = policy.information * learned
+            bonus = policy.information * learned * (need if self.agent.estimator else 1)
             rollout.bonus = strength * return_spread(played, self.config.discount) * bonus
         if not policy.exploration:
             return {}
-        frames = played.flatten()
-        need = (self.ignorance(rollout, frames) / IGNORANT).clamp(max=1)
         wanted = VARIETY * min((EXPLORE_UNTIL - progress) / (EXPLORE_UNTIL - HOLD_UNTIL), 1)
         lack = ((wanted - self.variety(rollout, frames.mask)) / BAND).clamp(0, 1)
         rollout.exploration = policy.exploration * lack * need
@@ -59,7 +59,8 @@ class Guidance(Objective):
         """The share of the hidden state's variance that the estimate missed, from 0 to 1.
 
         While it is high, there may be information that the policy has not yet learned to seek.
-        Where the belief knows everything anyway, entropy would only slow learning down.
+        Where the belief knows everything anyway, entropy would only slow learning down. Its
+        variance then mostly marks unfamiliar places, which a bonus would teach the policy to avoid.
         """
         estimator = self.agent.estimator
         rows = played.instructive.nonzero()[:, 0]

@@ -32,8 +32,25 @@ def test_exploration_keeps_play_varied_while_the_belief_is_ignorant():
         guidance.learn(rollout, progress)
         assert rollout.exploration.item() == pytest.approx(weight, abs=1e-4)
 
+
+def test_a_belief_that_knows_the_state_gets_no_bonus_and_no_exploration():
+    shared, player = untrained(Endless)
+    rollout, guidance = rollout_of(player), Guidance(shared)
+    rollout.log_probability[:] = 0
+    guidance.learn(rollout, progress=0)
+    assert rollout.bonus.any()
+    assert rollout.exploration > 0
+
     agent, beside = shared.networks.agent, rollout.percept.beside[:-1].flatten(0, 1)
     state = rollout.experience.flatten().state
     beside[:] = agent.reveal(beside, state, torch.ones(len(beside), dtype=torch.bool))
     guidance.learn(rollout, progress=0)
+    assert not rollout.bonus.any()
     assert rollout.exploration == 0
+
+
+def test_without_an_estimate_of_the_state_the_bonus_is_still_paid():
+    shared, player = untrained(Endless, **{"belief.state": 0})
+    rollout = rollout_of(player)
+    Guidance(shared).learn(rollout, progress=0)
+    assert rollout.bonus.any()
