@@ -39,7 +39,10 @@ class Guidance(Objective):
             learned = information_gain(variance, played.ended) / (
                 codes.var(0).sum() + LEAST_VARIANCE
             )
-            bonus = policy.information * learned * (need if self.agent.estimator else 1)
+            bonus = policy.information * learned
+            estimator = self.agent.estimator
+            if estimator and not estimator.features.leaves_some:  # Else `need` may miss a part.
+                bonus *= need
             rollout.bonus = strength * return_spread(played, self.config.discount) * bonus
         if not policy.exploration:
             return {}

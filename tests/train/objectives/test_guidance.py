@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 
@@ -49,8 +50,21 @@ def test_a_belief_that_knows_the_state_gets_no_bonus_and_no_exploration():
     assert rollout.exploration == 0
 
 
-def test_without_an_estimate_of_the_state_the_bonus_is_still_paid():
-    shared, player = untrained(Endless, **{"belief.state": 0})
+class Pictured(Endless):
+    def step(self, action):
+        *outcome, _ = super().step(action)
+        picture = np.full((32, 32, 3), 255 * self.cue, np.uint8)
+        return *outcome, {"state": {"picture": picture, "asking": self.asking}}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        observation, *_, info = self.step(0)
+        return observation, info
+
+
+@pytest.mark.parametrize(("task", "chosen"), [(Endless, {"belief.state": 0}), (Pictured, {})])
+def test_the_bonus_is_still_paid_where_the_estimate_leaves_state_out(task, chosen):
+    shared, player = untrained(task, **chosen)
     rollout = rollout_of(player)
     Guidance(shared).learn(rollout, progress=0)
     assert rollout.bonus.any()
